@@ -41,7 +41,10 @@ def write_static(source: Benchmark, path: Path) -> None:
             return next(self.feeds, None)
 
     prepared = _prepared(source, path)
-    quantization.quantize_static(prepared, path, Reader(), per_channel=True)
+    # ONNX Runtime is several times as fast with unsigned activations as with its default, signed ones.
+    quantization.quantize_static(
+        prepared, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
     prepared.unlink()
 
 

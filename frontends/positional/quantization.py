@@ -44,8 +44,14 @@ def centre(build: PositionalBuilder, codes: SSAValue, zero_point: SSAValue | Non
 def quantize_dynamically(build: PositionalBuilder, x: SSAValue) -> tuple[Expr, Expr, Expr]:
     """Return u8 codes, one scale and one zero point that cover x's own range, extended to include 0."""
     named = build.named
-    low = minimum(build.expr(named.reduce("min", x, names_of(x))), 0)
-    high = maximum(build.expr(named.reduce("max", x, names_of(x))), 0)
+
+    def extreme(kind: str) -> Expr:
+        # Each row comes first, since threads can share those, and the kernel that writes a row may find it.
+        rows = named.reduce(kind, x, names_of(x)[-1:])
+        return build.expr(named.reduce(kind, rows, names_of(rows)))
+
+    low = minimum(extreme("min"), 0)
+    high = maximum(extreme("max"), 0)
     _, largest_code = extremes(U8)
     # An input of all zeros has an empty range, and a scale of 0 would give NaN.
     scale = where(low == high, 1, (high - low) / largest_code)

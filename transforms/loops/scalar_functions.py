@@ -6,7 +6,7 @@ A function that is a single op has a row in the tables of expr.py. The others ar
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.builtin import AnyFloat, IntegerAttr
 from xdsl.dialects.vector import CombiningKindFlag as Kind
 from xdsl.ir import SSAValue
 
@@ -71,10 +71,20 @@ def _expand(build: LoopBuilder, function: str, operands: Sequence[Expr]) -> Expr
         case "sign", [x]:  # The sign of a zero or of a NaN is that value itself.
             return where(x > 0, 1, where(x < 0, -1, x))
         case "shift_right", [x, count]:  # It takes only unsigned integers.
-            return where(count < 8 * x.dtype.itemsize, x >> count, 0)  # `>>` alone needs a count in range.
+            return _shift_right(x, count)
         case "stop_gradient", [x]:
             return x
     raise AssertionError(f"{function} has no lowering")
+
+
+def _shift_right(x: Expr, count: Expr) -> Expr:
+    """Shift an unsigned integer. `>>` alone needs a count that is in range."""
+    bits = 8 * x.dtype.itemsize
+    known = count.value.owner
+    if isinstance(known, arith.ConstantOp) and isinstance(known.value, IntegerAttr):
+        if known.value.value.data in range(bits):
+            return x >> count
+    return where(count < bits, x >> count, 0)
 
 
 def _divide_integers(a: Expr, b: Expr) -> Expr:

@@ -109,8 +109,7 @@ class Point:
                 dtype = kernels.dtype_of(op.result)
                 return [build.constant(constant_value(op.value.data, dtype), value_type(dtype))]
             case kernels.IndexOp():
-                position = build.convert(build.index(self.resolve(op.value.data)), value_type(I64))
-                return [scalar_functions.cast(build, position, I64, kernels.dtype_of(op.result))]
+                return [self._lower_index(op)]
             case kernels.ApplyOp():
                 return [self._lower_apply(op, operands)]
             case kernels.ClockOp():
@@ -132,6 +131,14 @@ class Point:
             case kernels.PickOp():
                 return [self._lower_pick(op, operands[0])]
         raise error_at(op, "has no lowering for this kind of processor")
+
+    def _lower_index(self, op: kernels.IndexOp) -> SSAValue:
+        build = self.build
+        dtype = kernels.dtype_of(op.result)
+        position = self.resolve(op.value.data)
+        if isinstance(position, int) and dtype.kind in "iu":  # An unrolled loop's shifts become constants.
+            return build.constant(position, value_type(dtype))
+        return scalar_functions.cast(build, build.convert(build.index(position), value_type(I64)), I64, dtype)
 
     def _lower_apply(self, op: kernels.ApplyOp, operands: list[SSAValue]) -> SSAValue:
         function = op.function.data

@@ -29,6 +29,12 @@ MAX_PACKED_BYTES = 2**19
 """The scratch memory that one CPU task may use for its packed copies of the operands."""
 MAX_TILE_ROWS = 8
 """The most rows in a register tile. Each needs a general register for its pointer, or a lane when packed."""
+SLAB_TERMS = 1024
+"""The most terms of a panel that are decoded at a time, for a block of many rows."""
+MAX_SLAB_ROWS = 256
+"""The most rows in a block that shares its slabs. All their sums are in scratch memory."""
+MIN_SLAB_TILES = 3
+"""The fewest tiles that repay storing a decoded slab, beside each decoding it in registers."""
 
 
 def is_formula(ops: Iterable[Operation]) -> bool:
@@ -235,6 +241,12 @@ class Contraction:
         """The axes of the stage's loops on a CPU. After `assign-layouts`, a last axis runs within a group."""
         axes = self.stage.axes.data
         return axes if self.group == 1 else axes[:-1]
+
+    @property
+    def slab_steps(self) -> int:
+        """The steps of the sum's outermost axis in one slab of decoded terms, or 0 if one step is too long."""
+        terms = product(axis.length for axis in self.loop_axes[1:])
+        return SLAB_TERMS // terms if isinstance(terms, int) and terms > 0 else 0
 
     def fits_scratch(self, lines: int) -> bool:
         """Tell whether a task has room to pack this many rows and columns, each as long as the sum."""

@@ -13,7 +13,8 @@ from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.support.dtypes import NAMES
 from ngraph.support.targets import Target
-from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
+from ngraph.transforms.kernels.analysis.axes import volume_hint
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, MIN_SLAB_TILES, Contraction
 
 TILE_VECTORS = (1, 2, 4, 8)
 """The widths that a register tile may have, in vectors."""
@@ -50,14 +51,28 @@ class StepCosts(NamedTuple):
     @staticmethod
     def of(contraction: Contraction, target: Target) -> StepCosts:
         microkernel = target.microkernel(NAMES[contraction.left.dtype], NAMES[contraction.right.dtype])
-        decoding = contraction.right.decoding
-        ops = kernels.ops_within(decoding) if decoding else []
         return StepCosts(
             multiplications=microkernel.cost,
-            decoding=sum(isinstance(op, kernels.ApplyOp) for op in ops),
+            decoding=0 if shares_decoding(contraction) else _decoding_steps(contraction),
             operand_registers=microkernel.operand_registers,
             sum_registers=2 if contraction.block_sum else 1,
         )
+
+
+def _decoding_steps(contraction: Contraction) -> int:
+    decoding = contraction.right.decoding
+    return sum(isinstance(op, kernels.ApplyOp) for op in kernels.ops_within(decoding)) if decoding else 0
+
+
+def shares_decoding(contraction: Contraction) -> bool:
+    """Tell whether a contraction has rows enough to decode its weights into slabs that its tiles share.
+
+    A single cast costs next to nothing in registers, and neither does unpacking whole groups of bytes.
+    """
+    rows = volume_hint(contraction.stage.kernel, contraction.axis_groups().rows)
+    return (
+        contraction.group == 1 and _decoding_steps(contraction) > 1 and rows >= MIN_SLAB_TILES * MAX_TILE_ROWS
+    )
 
 
 PLAIN_FMA = StepCosts()

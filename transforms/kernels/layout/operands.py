@@ -24,8 +24,15 @@ from ngraph.dialects.attributes import Bound, IndicesAttr, LiteralAttr, fresh_na
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint, variable
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
-from ngraph.transforms.kernels.analysis.contractions import MAX_PACKED_BYTES, Contraction, Operand, axes_used
+from ngraph.transforms.kernels.analysis.contractions import (
+    MAX_PACKED_BYTES,
+    MAX_SLAB_ROWS,
+    Contraction,
+    Operand,
+    axes_used,
+)
 from ngraph.transforms.kernels.builder import BodyBuilder, kernel_of
+from ngraph.transforms.kernels.cpu.register_tiles import shares_decoding
 from ngraph.transforms.kernels.editing import reorder_axes, replace_axes, sort_axes_by_stride
 from ngraph.transforms.kernels.layout.conversions import Conversions
 from ngraph.transforms.kernels.layout.costs import can_skip_packing
@@ -129,11 +136,16 @@ class PackCpuOperands(RewritePattern):
 
     def _pack_right(self, contraction: Contraction, rewriter: PatternRewriter) -> None:
         """Have the right operand packed by a kernel or by each task, unless it can be read in place."""
+        kernel = contraction.stage.kernel
         if not contraction.is_plain:
+            if shares_decoding(contraction) and contraction.slab_steps:
+                kernel.pack = UnitAttr()
+                tile_rows, _ = kernel.tile_sizes
+                tiles = tiles_per_block(kernel.axes.data[-2].length, tile_rows, MAX_SLAB_ROWS // tile_rows)
+                _set_cache_block(kernel, tiles, panels=1)
             for operand in _read_by_column(contraction):
                 _insert_panel_packing(contraction, self.conversions, rewriter, operand, is_grouped=True)
             return
-        kernel = contraction.stage.kernel
         right = contraction.right.read
         is_constant = right.tensor in self.conversions.constants
         # A constant is always packed, since that is done once, ahead of the call.

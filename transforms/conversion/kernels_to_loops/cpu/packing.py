@@ -82,8 +82,7 @@ def pack_panel(contraction: Contraction, point: Point, first_column: Length, vec
 
     *outer_axes, inner = stage.axes.data
     side = min(SQUARE_BYTES // contraction.dtype.itemsize, width)
-    right = contraction.right
-    is_contiguous_along_sum = right.root is right.read and right.step(inner.name) == 1
+    is_contiguous_along_sum = contraction.right.step(inner.name) == 1 and not contraction.right.bounds
     if is_contiguous_along_sum and evaluate(inner.length, {}) >= side:
         _for_each_point(
             point, outer_axes, lambda at: _pack_squares(contraction, at, first_column, side, packed)

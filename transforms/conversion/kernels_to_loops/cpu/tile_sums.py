@@ -48,8 +48,10 @@ class TileSite:
     """The position of each of its rows."""
     number_in_block: Length
     """The number of the cache block's tiles that have used the current panel before this one."""
-    packed_rows: SSAValue | None
-    packed_panel: SSAValue | None
+    packed_rows: SSAValue | None = None
+    packed_panel: SSAValue | None = None
+    slab: Span | None = None
+    """The part of the sum's outermost axis to add up, if not all. `packed_panel` then holds only that part."""
 
 
 class TileSums:
@@ -172,12 +174,14 @@ class TileSums:
                 return self.build.branch(is_inside, microkernel, lambda _: sums)
             return microkernel()
 
+        if depth == 0 and site.slab:
+            return accumulate(site.slab, sums)
         return self._in_chunks(self.contraction.stage, axis, inner_axes, accumulate, sums)
 
     def _loop(
         self, axis: Axis, span: Span, step: Callable[[Length, Carried], Carried], sums: Carried
     ) -> Carried:
-        if axis.name not in self._unrolled:
+        if axis.name not in self._unrolled or not isinstance(span.steps, int):
             return self.build.loop(*span, step, sums)
         for position in range(size_hint(span.steps)):
             sums = step(span.first + position, sums)
@@ -225,7 +229,7 @@ class TileSums:
         row_pointers, row_step = self._row_pointers(point, site)
         panel_step: Length
         if site.packed_panel:
-            panel = build.view(site.packed_panel, term_number(self.contraction, point) * self.width)
+            panel = build.view(site.packed_panel, self._packed_offset(point, site.slab))
             panel_step = self.width
         else:
             panel = point.pointer_to(right.read)
@@ -250,6 +254,11 @@ class TileSums:
         build.insert(op)
         return op.results
 
+    def _packed_offset(self, point: Point, slab: Span | None) -> Length:
+        """Return where a term is in a packed panel, or in a packed slab of one."""
+        skipped = slab.first * product(axis.length for axis in self.axes[1:]) if slab else 0
+        return (term_number(self.contraction, point) - skipped) * self.width
+
     def _next_panel_share(self, point: Point, tile_in_block: Length, count: Length) -> tuple[Length, Length]:
         """Return the offset and the stride of the part of the next panel that this microkernel prefetches."""
         read = self.contraction.right.read
@@ -270,6 +279,24 @@ class TileSums:
         return offset, self.width * self.group
 
     # The microkernel that decodes its right operand in registers.
+
+    def decode_slab(self, point: Point, slab: Span, packed: SSAValue) -> None:
+        """Decode a part of a panel into scratch memory, for many tiles to read."""
+        decoding = self.contraction.right.decoding
+        assert decoding is not None
+        site = TileSite(rows=(), number_in_block=0)
+
+        def decode_from(point: Point, depth: int) -> Carried:
+            self._decode(point, site, depth - 1)
+            if depth == len(self.axes):
+                columns = self.build.broadcast(point.values[kernels.yielded(decoding)[0]], self.width)
+                self.build.store(columns, packed, self._packed_offset(point, slab))
+                return ()
+            axis = self.axes[depth]
+            span = slab if depth == 0 else Span(0, axis.length)
+            return self._loop(axis, span, lambda k, _: decode_from(point.at({axis.name: k}), depth + 1), ())
+
+        decode_from(point, 0)
 
     def _decodes(self, site: TileSite) -> bool:
         return self.contraction.right.decoding is not None and site.packed_panel is None

@@ -6,11 +6,15 @@
 
 A panel is the part of the right operand that one tile's columns read. The sums pass to the epilogue
 through a few cache lines of stack, which lets one copy of its code serve every row.
+
+A block of many rows does not decode its weights again for each tile. It decodes one *slab* of a panel's terms
+at a time into scratch memory, and adds that slab's products to the sums of all its tiles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels
@@ -18,9 +22,11 @@ from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import (
     Length,
     ceildiv,
+    evaluate,
     maximum,
     minimum,
     names,
+    product,
     size_hint,
     stride,
 )
@@ -39,9 +45,14 @@ from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
     for_each_block,
     for_each_vector,
 )
-from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
+from ngraph.transforms.kernels.analysis.contractions import (
+    MAX_SLAB_ROWS,
+    MAX_TILE_ROWS,
+    MIN_SLAB_TILES,
+    Contraction,
+)
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
-from ngraph.transforms.loops.values import value_type
+from ngraph.transforms.loops.values import value_type, with_lanes
 
 MAX_SEQUENTIAL_TILES = 2
 """The most tiles of rows in a block that writes its output in order, so that the hardware prefetches it."""
@@ -92,6 +103,11 @@ def _is_grouped(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
 def _has_room_to_pack(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
     """Tell whether the rows and columns that a task packs, if any, fit in its scratch memory."""
     height, width = kernel.tile_sizes
+    if contraction.right.decoding:
+        slab_fits = not kernel.pack or (
+            contraction.slab_steps > 0 and kernel.block_sizes[-2] * height <= MAX_SLAB_ROWS
+        )
+        return slab_fits and not kernel.pack_rows
     packed_lines = width if kernel.pack else 0
     if kernel.pack_rows:
         if height > MAX_TILE_ROWS:
@@ -168,13 +184,66 @@ class _TileLowering:
         if self.kernel.pack_rows:
             self.packed_rows = pack_rows(self.contraction, point, tiles, lambda t: self._rows_of(t).first)
 
+        decodes_slabs = self.kernel.pack and self.contraction.right.decoding
+
         def multiply_panel(panel: Length) -> None:
-            if self.kernel.pack:
+            if self.kernel.pack and not decodes_slabs:
                 vectors = self._vectors_of(panel)
                 self.packed_panel = pack_panel(self.contraction, point, panel * self.width, vectors)
             build.for_each(*tiles, lambda tile: self._lower_tile(point, tile, tile - tiles.first, panel))
 
-        build.for_each(*panels, multiply_panel)
+        def by_tiles(*_: Carried) -> Carried:
+            build.for_each(*panels, multiply_panel)
+            return ()
+
+        def by_slabs() -> Carried:
+            build.for_each(*panels, lambda panel: self._lower_slabs(point, tiles, panel))
+            return ()
+
+        if not decodes_slabs:
+            by_tiles()
+        elif isinstance(self.row.length, int):
+            by_slabs()
+        else:
+            build.branch(build.compare("sge", build.index(tiles.steps), MIN_SLAB_TILES), by_slabs, by_tiles)
+
+    def _lower_slabs(self, point: Point, tiles: Span, panel: Length) -> None:
+        """Multiply a panel that must be decoded by all of a block's tiles, one slab of terms at a time."""
+        build = self.build
+        outer, *inner_axes = self.contraction.loop_axes
+        steps = self.contraction.slab_steps
+        element = value_type(self.contraction.dtype)
+        row_type = with_lanes(element, self.width)
+        packed = build.scratch(
+            element, steps * evaluate(product(x.length for x in inner_axes), {}) * self.width
+        )
+        totals = build.scratch(element, self.kernel.block_sizes[-2] * self.height * self.width)
+        zeros = build.constant(0, row_type)
+        build.for_each(0, tiles.steps * self.height, lambda row: build.store(zeros, totals, row * self.width))
+        at_panel = point.at({self.column.name: panel * self.width})
+
+        def add_slab(number: Length) -> None:
+            slab = chunk(build, number, steps, outer.length)
+            self.sums.decode_slab(at_panel, slab, packed)
+            build.for_each(*tiles, lambda tile: add_to_tile(tile, slab))
+
+        def add_to_tile(tile: Length, slab: Span) -> None:
+            def add(positions: Sequence[Length]) -> None:
+                site = TileSite(positions, number_in_block=0, packed_panel=packed, slab=slab)
+                for r, sums in enumerate(self.sums.lower(at_panel, site)):
+                    offset = ((tile - tiles.first) * self.height + r) * self.width
+                    build.store(
+                        build.apply(arith.AddfOp, build.load(totals, offset, row_type), sums), totals, offset
+                    )
+
+            self._for_rows(self._rows_of(tile), add)
+
+        def finish_tile(tile: Length) -> None:
+            sums = build.view(totals, (tile - tiles.first) * self.height * self.width)
+            self._finish_rows(point, self._rows_of(tile), panel, sums)
+
+        build.for_each(0, ceildiv(outer.length, steps), add_slab)
+        build.for_each(*tiles, finish_tile)
 
     def _vectors_of(self, panel: Length) -> Span:
         """Return the machine vectors of the column axis that a panel covers."""
@@ -196,9 +265,25 @@ class _TileLowering:
         return Span(first, build.let(short_height + extra_row))
 
     def _lower_tile(self, point: Point, tile: Length, tile_in_block: Length, panel: Length) -> None:
-        """Compute one register tile and run its epilogue. A short tile gets a microkernel of its own."""
+        """Compute one register tile, and run its epilogue."""
         build = self.build
         rows = self._rows_of(tile)
+        self._prefetch_outputs(point, rows, panel)
+        element = value_type(kernels.dtype_of(self.contraction.outer_stage.results[0]))
+        sums = build.scratch(element, self.height * self.width)
+        at_panel = point.at({self.column.name: panel * self.width})
+
+        def compute(positions: Sequence[Length]) -> None:
+            site = TileSite(positions, tile_in_block, self.packed_rows, self.packed_panel)
+            for r, total in enumerate(self.sums.lower(at_panel, site)):
+                build.store(total, sums, r * self.width)
+
+        self._for_rows(rows, compute)
+        self._finish_rows(point, rows, panel, sums)
+
+    def _for_rows(self, rows: Span, compute: Callable[[Sequence[Length]], None]) -> None:
+        """Build `compute` for the positions of a tile's rows. A short tile gets a microkernel of its own."""
+        build = self.build
         if isinstance(self.row.length, int) and isinstance(self.tile_count, int):
             height = ceildiv(self.row.length, self.tile_count)
             short_height = height - 1
@@ -206,29 +291,26 @@ class _TileLowering:
         else:
             height = self.height
             # The last tile may have any number of rows, so a microkernel a third as tall serves a small one.
-            short_height = height // 3
+            # With weights to decode, the case that matters is a single row.
+            short_height = min(1, height - 1) if self.contraction.right.decoding else height // 3
             # Rows past the end repeat the last one, and the epilogue leaves them out.
             positions = [build.let(minimum(rows.first + r, self.row.length - 1)) for r in range(height)]
-        self._prefetch_outputs(point, rows, panel)
-        element = value_type(kernels.dtype_of(self.contraction.outer_stage.results[0]))
-        sums = build.scratch(element, height * self.width)
-        at_panel = point.at({self.column.name: panel * self.width})
 
-        def compute(positions: Sequence[Length]) -> Carried:
-            site = TileSite(positions, tile_in_block, self.packed_rows, self.packed_panel)
-            for r, total in enumerate(self.sums.lower(at_panel, site)):
-                build.store(total, sums, r * self.width)
+        def arm(count: int) -> Carried:
+            compute(positions[:count])
             return ()
-
-        def finish_row(r: Length) -> None:
-            self._lower_epilogue(point.at({self.row.name: rows.first + r}), panel, sums, r)
 
         if rows.steps == height or not short_height:
             compute(positions)
         else:
             is_tall = build.compare("sgt", build.index(rows.steps), short_height)
-            build.branch(is_tall, lambda: compute(positions), lambda _: compute(positions[:short_height]))
-        build.for_each(0, rows.steps, finish_row)
+            build.branch(is_tall, lambda: arm(height), lambda _: arm(short_height))
+
+    def _finish_rows(self, point: Point, rows: Span, panel: Length, sums: SSAValue) -> None:
+        def finish_row(r: Length) -> None:
+            self._lower_epilogue(point.at({self.row.name: rows.first + r}), panel, sums, r)
+
+        self.build.for_each(0, rows.steps, finish_row)
 
     def _needs_output_prefetch(self) -> bool:
         """Tell whether the epilogue's accesses are worth prefetching.
