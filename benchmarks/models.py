@@ -275,6 +275,18 @@ def write_pretrained(kind: str, repository: str, feed: Feed, output: str, path: 
     export_output(network.encoder if network.config.is_encoder_decoder else network, feed, output, path)
 
 
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+def write_sentiment(path: Path) -> None:
+    from transformers import AutoModelForSequenceClassification
+
+    network = with_outputs(
+        AutoModelForSequenceClassification.from_pretrained(SENTIMENT), ["input_ids"], "logits"
+    )
+    export(network, prompt(0), ["logits"], path, {"input_ids": {1: "length"}})
+
+
 def write_mobilenet(path: Path) -> None:
     """Export MobileNetV2 with random weights, whose batch norms take the statistics of some images."""
     import torch
@@ -338,6 +350,7 @@ MODELS = {
         pretrained("vit-base", "google/vit-base-patch16-224", image, "ViTForImageClassification", "logits"),
         pretrained("distilbert", "distilbert/distilbert-base-uncased", partial(prompt, length=384)),
         pretrained("distilbert-128", "distilbert/distilbert-base-uncased", partial(prompt, length=128)),
+        Benchmark("distilbert-sst2", write_sentiment, partial(prompt, length=32)),
         pretrained("whisper-tiny-encoder", "openai/whisper-tiny", spectrogram),
     ]
 }

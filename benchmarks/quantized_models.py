@@ -108,6 +108,10 @@ def dynamic(name: str) -> Benchmark:
     return Benchmark(f"{name}-dynamic", partial(write_dynamic, MODELS[name]), MODELS[name].feed)
 
 
+def four_bits(name: str) -> Benchmark:
+    return Benchmark(f"{name}-int4", partial(write_four_bits, MODELS[name], 4), MODELS[name].feed)
+
+
 XENOVA = Benchmark("minilm-xenova-dynamic", write_xenova, sentence)
 FEED_FORWARD = Benchmark("feed-forward", write_layers, partial(rows, count=1))
 FOUR_BITS = Benchmark("feed-forward-int4", partial(write_four_bits, FEED_FORWARD, None), FEED_FORWARD.feed)

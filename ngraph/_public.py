@@ -93,6 +93,7 @@ from ngraph.frontends.graph.state import assign, doall, fill, sequential, set_it
 from ngraph.loading import load
 from ngraph.model import Model
 from ngraph.profiling import profile
+from ngraph.quantizing.models import quantize
 from ngraph.runtime.executable import Executable
 from ngraph.support.errors import NGraphError, UnmatchedAxesError
 from ngraph.viewing import view
@@ -179,6 +180,7 @@ __all__ = [
     "power",
     "prod",
     "profile",
+    "quantize",
     "reciprocal",
     "relu",
     "safelog",

@@ -45,8 +45,9 @@ def compile(
     outputs, shapes, example_inputs: the same arguments as `load` takes.
     strict: whether to forbid rewrites that round differently from the graph as written, such as folding a
         scale into weights.
-    precision: None or "f32", which both compute in the model's own types. On a GPU, "tf32" lets tensor
-        cores multiply f32 with ten bits of fraction.
+    precision: None or "f32", which both compute in the model's own types. "bf16" rounds the operands of
+        products with weights to bf16, and sums in f32. On a GPU, "tf32" lets tensor cores multiply f32 with
+        ten bits of fraction.
     disable: optional passes to skip, such as "fusion" and "folding".
     """
     with forks_deferred():

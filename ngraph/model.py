@@ -14,6 +14,7 @@ from ngraph.frontends.graph.models import call_model
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.graph.weights import ModelLeaves, check_untrained
 from ngraph.frontends.pytorch.state_dicts import state_dict_entry
+from ngraph.quantizing.report import QuantizationReport
 from ngraph.runtime.model import Model as RuntimeModel
 from ngraph.runtime.weights import Roles, weights_of, with_values
 from ngraph.support.dtypes import Array
@@ -32,6 +33,8 @@ class Model:
         """A `TensorSpec` for each input, in order."""
         self.outputs = loaded.outputs
         """A `TensorSpec` for each output, in order."""
+        self.quantization: QuantizationReport | None = None
+        """What was saved and what was lost, if `ng.quantize` made this model."""
 
     @property
     def _runtime_model(self) -> RuntimeModel:

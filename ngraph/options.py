@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from ngraph.runtime.devices import Options
 from ngraph.support.arguments import checked_flag, is_among
 from ngraph.support.errors import ArgumentError
 from ngraph.support.settings import MAX_THREADS, default_threads
+from ngraph.support.targets import find_target
 
 
 def as_list(one_or_many: Any) -> list[Any]:
@@ -38,6 +40,16 @@ def checked_device(device: str) -> str:
     return device
 
 
+def gainful_precision(precision: str | None, target: str | None) -> str | None:
+    """Return a precision, or warn and return None if it is bf16 and a target gains nothing by that."""
+    if precision != "bf16" or (target is not None and find_target(target).multiplies_bf16):
+        return precision
+    processor = "the reference device" if target is None else "this CPU" if target == "host" else target
+    # The warning comes from this one line, so Python shows it only once.
+    warnings.warn(f"{processor} has no fast products of bf16, so the model stays in f32", stacklevel=1)
+    return None
+
+
 def checked_options(
     device: str,
     /,
@@ -58,6 +70,8 @@ def checked_options(
     precisions = (None, "f32", "bf16", "tf32") if device in TF32_DEVICES else (None, "f32", "bf16")
     if not is_among(precision, precisions):
         raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
+    if device in ("cpu", "reference"):
+        precision = gainful_precision(precision, "host" if device == "cpu" else None)
     if device == "hetr":
         from ngraph.runtime.mpi.job import job
 

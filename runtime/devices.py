@@ -26,7 +26,7 @@ class Options:
     target: str | None = None
     """The target to make schedules for, or None for the device's own. Tests use it to run any schedule."""
     precision: str = "f32"
-    """The precision of products of f32: "f32", or "tf32" to let a GPU use its tensor cores."""
+    """The precision of products of f32: "f32", "bf16", or "tf32" for a GPU's tensor cores."""
     strict: bool = False
     """Whether to skip the passes that change how floats are rounded."""
     watch: Watch | None = None

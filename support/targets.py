@@ -102,6 +102,10 @@ def find_target(name: str) -> Target:
     return _NAMED[name]
 
 
+def cpu_names() -> list[str]:
+    return [name for name, target in _NAMED.items() if not target.multiprocessors]
+
+
 def find_gpu(name: str) -> Target:
     return _find_of_kind(name, is_gpu=True)
 

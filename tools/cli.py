@@ -1,4 +1,4 @@
-"""The `ngraph` command, which runs, imports, exports, times, verifies, profiles and draws models."""
+"""The `ngraph` command, which runs, converts, times, verifies, profiles and draws models."""
 
 import argparse
 import json
@@ -21,9 +21,10 @@ from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
+from ngraph.support.targets import cpu_names
 from ngraph.support.terminal import printable
 from ngraph.tools.commands import run_command
-from ngraph.tools.inputs import gather_inputs, split_assignment
+from ngraph.tools.inputs import gather_inputs, read_samples, split_assignment
 from ngraph.tools.version import project_version
 
 BENCH_SECONDS = 2
@@ -65,7 +66,7 @@ def _running_flags() -> argparse.ArgumentParser:
     flags.add_argument(
         "--device", default="cpu", help="cpu (the default), cuda, cuda-emulator, hetr or reference"
     )
-    flags.add_argument("--precision", help="tf32, for a GPU's tensor cores")
+    flags.add_argument("--precision", help="bf16, for products with weights; or tf32, on a GPU")
     flags.add_argument("--threads", type=int, help="default: NGRAPH_NUM_THREADS, or every core")
     flags.add_argument(
         "--disable", action="append", default=[], metavar="PASS", help="skip passes, such as fusion"
@@ -115,6 +116,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     import_.set_defaults(command=_import)
 
+    quantize = commands.add_parser(
+        "quantize", parents=[loading], help="make the weights small integers, and report what is lost"
+    )
+    quantize.add_argument("--to", required=True, choices=["int8", "int4"], help="the type of the weights")
+    quantize.add_argument(
+        "--calibration", type=Path, metavar="DATA.npz", help="samples of each input, along its first axis"
+    )
+    quantize.add_argument(
+        "--skip", action="append", default=[], metavar="NAME", help="leave these weights alone; repeatable"
+    )
+    quantize.add_argument(
+        "--input", action="append", default=[], metavar="NAME=FILE.npy", help="to measure the error on"
+    )
+    quantize.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="OUT.ngraph or OUT.mlir"
+    )
+    quantize.set_defaults(command=_quantize)
+
     export = commands.add_parser("export", parents=[loading], help="make a C library, or WebAssembly")
     export.add_argument("--name", default="net", help="of the files and the functions; default: net")
     export.add_argument(
@@ -123,7 +142,10 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--target",
         default="host",
-        help="host (the default), x86-64-v2, x86-64-v3, x86-64-v4, aarch64 or wasm32",
+        help=f"host (the default), {', '.join(cpu_names())}",
+    )
+    export.add_argument(
+        "--precision", choices=["f32", "bf16"], default="f32", help="of products with weights"
     )
     export.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
     export.set_defaults(command=_export)
@@ -240,11 +262,31 @@ def _import(args: argparse.Namespace) -> None:
     _load(args).save(args.output)
 
 
+def _quantize(args: argparse.Namespace) -> None:
+    from ngraph.quantizing.calibration import converted_samples
+    from ngraph.quantizing.report import output_errors
+
+    _refuse_overwriting(args.model, args.output)
+    model = _load(args)
+    calibration = read_samples(args.calibration, model.inputs) if args.calibration else None
+    quantized = ng.quantize(model, args.to, calibration=calibration, skip=args.skip)
+    report = quantized.quantization
+    assert report is not None
+    if args.input or not calibration:
+        original = model._runtime_model
+        samples = converted_samples(original, [gather_inputs(model.inputs, args.input)])
+        report = replace(report, output_errors=output_errors(original, quantized._runtime_model, samples))
+    quantized.save(args.output)
+    print(report)
+
+
 def _export(args: argparse.Namespace) -> None:
+    from ngraph.options import gainful_precision
     from ngraph.runtime.devices import Options
     from ngraph.runtime.export import export
 
-    options = Options(default_threads(), target=args.target, strict=args.strict)
+    precision = gainful_precision(args.precision, args.target) or "f32"
+    options = Options(default_threads(), target=args.target, precision=precision, strict=args.strict)
     # `ng.Model` is the public wrapper of the runtime's own model, which is what the exporter takes.
     linking_advice = export(_load(args)._runtime_model, args.name, args.output, options)
     if linking_advice:

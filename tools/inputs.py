@@ -1,7 +1,9 @@
-"""The inputs that the `ngraph` command feeds to a model: `.npy` files, or else random values."""
+"""The inputs that the `ngraph` command feeds to a model: `.npy` and `.npz` files, or else random values."""
 
 import io
 import math
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
@@ -14,6 +16,7 @@ from ngraph.runtime.signature import TensorSpec, describe
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_placeholder_file
+from ngraph.support.platform.memory_limit import allocating
 
 _HEADER_READERS = {
     (1, 0): npy.read_array_header_1_0,
@@ -21,6 +24,7 @@ _HEADER_READERS = {
     (3, 0): npy.read_array_header_2_0,  # Version 3 differs only in how it encodes field names.
 }
 """NumPy's parser for each version of the `.npy` header."""
+_NPY_ERRORS = (ValueError, TypeError, SyntaxError, TokenError)  # The header is a Python literal.
 
 
 def split_assignment(option: str, text: str, known_names: Sequence[str] = ()) -> tuple[str, str]:
@@ -49,6 +53,47 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
     return inputs
 
 
+def read_samples(path: Path, specs: Sequence[TensorSpec]) -> list[dict[str, Array]]:
+    """Read a `.npz` file that has an array for each input, whose first axis lists the samples."""
+    arrays = _read_npz(path)
+    if len(specs) == len(arrays) == 1:  # `numpy.savez(path, x)` makes up a name.
+        arrays = dict(zip([specs[0].name], arrays.values(), strict=True))
+    if arrays.keys() != {spec.name for spec in specs}:
+        wanted = ", ".join(spec.name for spec in specs)
+        raise NGraphError(f"{path} has the arrays {', '.join(arrays) or 'none'}, but the inputs are {wanted}")
+    samples = {spec.name: _split_samples(arrays[spec.name], spec, path) for spec in specs}
+    if len(set(map(len, samples.values()))) > 1:
+        counts = ", ".join(f"{len(each)} of '{name}'" for name, each in samples.items())
+        raise NGraphError(f"{path} must have as many samples of each input, but has {counts}")
+    return [dict(zip(samples, sample, strict=True)) for sample in zip(*samples.values(), strict=True)]
+
+
+def _split_samples(values: Array, spec: TensorSpec, path: Path) -> list[Array]:
+    """Cut an array into an input's values: along a further axis if it has one, and otherwise into batches."""
+    if spec.shape is None or values.ndim == 0 or values.ndim - len(spec.shape) not in (0, 1):
+        raise NGraphError(f"{path} has {describe(values.dtype, values.shape)} for the input {spec}")
+    if values.ndim > len(spec.shape):
+        return list(values)
+    batch = spec.shape[0] if isinstance(spec.shape[0], int) and spec.shape[0] else 1
+    if len(values) % batch:
+        raise NGraphError(f"{path} has {len(values)} rows of '{spec.name}', which takes {batch} at a time")
+    return [values[start : start + batch] for start in range(0, len(values), batch)]
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    data = read_bytes(path)
+    refuse_placeholder_file(data, str(path))
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = archive.infolist()
+            with allocating(sum(member.file_size for member in members), f"to unpack {path}"):
+                return {x.filename.removesuffix(".npy"): _parse_npy(archive.read(x)) for x in members}
+    except (*_NPY_ERRORS, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise NGraphError(
+            f"{path} is not a whole .npz file of numbers, as numpy.savez writes: {error}"
+        ) from None
+
+
 def _read_npy(path: Path) -> Array:
     data = read_bytes(path)
     # A failed download may leave an empty file, a Git LFS pointer or a web page, each with its own message.
@@ -57,7 +102,7 @@ def _read_npy(path: Path) -> Array:
         raise NGraphError(f"{path} is an archive such as .npz; save each array alone, with numpy.save")
     try:
         return _parse_npy(data)
-    except (ValueError, TypeError, SyntaxError, TokenError) as error:  # The header is a Python literal.
+    except _NPY_ERRORS as error:
         raise NGraphError(f"{path} is not a whole .npy file of numbers: {error}") from None
 
 

@@ -22,6 +22,7 @@ from ngraph.frontends import neon
 from ngraph.frontends.neon.axes import SharedAxes
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.onnx.backend import Prepared
+from ngraph.quantizing.report import QuantizationReport
 from ngraph.runtime.devices import Stats
 from ngraph.runtime.inspection.profile.hardware import Estimate
 from ngraph.runtime.inspection.profile.report import KernelProfile, Profile
@@ -34,10 +35,20 @@ from ngraph.transformers import Factory, Transformer
 from ngraph.transforms import pipeline
 
 MODULES: dict[str, list[type]] = {
-    "ngraph": [TensorSpec, Stats, Computation, Profile, KernelProfile, Estimate, Roofline],
+    "ngraph": [
+        TensorSpec,
+        Stats,
+        Computation,
+        Profile,
+        KernelProfile,
+        Estimate,
+        Roofline,
+        QuantizationReport,
+    ],
     "ngraph.transformers": [Factory, Transformer, Compiled],
     "ngraph.passes": [],
     "ngraph.frontends.neon": [BoundComputation, SharedAxes],
+    "ngraph.frontends.onnx": [],
     "ngraph.frontends.onnx.backend": [],
     "ngraph.frontends.tensorflow": [],
     "ngraph.frontends.keras": [],

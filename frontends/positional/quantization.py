@@ -41,22 +41,33 @@ def centre(build: PositionalBuilder, codes: SSAValue, zero_point: SSAValue | Non
     return dequantize(build, codes, build.full([], 1, I32), zero_point)
 
 
-def quantize_dynamically(build: PositionalBuilder, x: SSAValue) -> tuple[Expr, Expr, Expr]:
-    """Return u8 codes, one scale and one zero point that cover x's own range, extended to include 0."""
-    named = build.named
-
-    def extreme(kind: str) -> Expr:
-        # Each row comes first, since threads can share those, and the kernel that writes a row may find it.
-        rows = named.reduce(kind, x, names_of(x)[-1:])
-        return build.expr(named.reduce(kind, rows, names_of(rows)))
-
-    low = minimum(extreme("min"), 0)
-    high = maximum(extreme("max"), 0)
+def _covering(named: AxesBuilder, lowest: SSAValue, highest: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Return the scale and the u8 zero point that cover a range, extended to include 0."""
+    low = minimum(named.expr(lowest), 0)
+    high = maximum(named.expr(highest), 0)
     _, largest_code = extremes(U8)
     # An input of all zeros has an empty range, and a scale of 0 would give NaN.
-    scale = where(low == high, 1, (high - low) / largest_code)
-    zero_point = named.quantize((-low).value, scale.value, named.scalar(0, U8))
-    return build.expr(named.quantize(x, scale.value, zero_point)), scale, build.expr(zero_point)
+    scale = where(low == high, 1, (high - low) / largest_code).value
+    return scale, named.quantize((-low).value, scale, named.scalar(0, U8))
+
+
+def quantize_dynamically(build: PositionalBuilder, x: SSAValue) -> tuple[Expr, Expr, Expr]:
+    """Return u8 codes, one scale and one zero point that cover x's own range."""
+    named = build.named
+
+    def extreme(kind: str) -> SSAValue:
+        # The rows come first, since threads can share those.
+        rows = named.reduce(kind, x, names_of(x)[-1:])
+        return named.reduce(kind, rows, names_of(rows))
+
+    scale, zero_point = _covering(named, extreme("min"), extreme("max"))
+    return build.expr(named.quantize(x, scale, zero_point)), build.expr(scale), build.expr(zero_point)
+
+
+def round_asymmetrically(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    """Round x to u8 and back, with a scale and a zero point that fit its range along some axes."""
+    scale, zero_point = _covering(named, named.reduce("min", x, over), named.reduce("max", x, over))
+    return named.dequantize(named.quantize(x, scale, zero_point), scale, zero_point)
 
 
 def round_symmetrically(named: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
-from ngraph.dialects.tensor_axes import communicates, contains_print
+from ngraph.dialects.tensor_axes import DequantizeOp, communicates, contains_print
+from ngraph.dialects.walking import ops_of
 from ngraph.runtime.cpu.compiler import Lowered, generate, lower, prepared_weights
 from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
@@ -32,7 +33,7 @@ from ngraph.support.gc_pause import collection_paused
 from ngraph.support.platform.libc import has_symbol
 from ngraph.support.platform.toolchain import is_system_library, shared_library_name
 from ngraph.support.progress import begin_step, showing_progress
-from ngraph.support.targets import find_cpu, host_family
+from ngraph.support.targets import find_cpu, host_family, nearest_to_host
 
 __all__ = ["export"]
 
@@ -47,9 +48,11 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
     _check_name(name)
     if folder.is_file():
         raise ArgumentError(f"cannot make the folder {folder}: a file has that name")
-    # "host" means the named target nearest to this CPU, since a library can check for its instructions.
-    target_name = host_family() if options.target == "host" else str(options.target)
-    target, program = find_cpu(target_name), model.program()
+    program = model.program()
+    target_name = str(options.target)
+    if target_name == "host":
+        target_name = _named_host(program, options)
+    target = find_cpu(target_name)
     _check_exportable(program, target_name)
     symbols = _exported_symbols(name, target.is_wasm)
 
@@ -93,6 +96,15 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
     folder.mkdir(parents=True, exist_ok=True)
     write_together(main_path, main_text.encode(), companions)
     return advice
+
+
+def _named_host(program: Program, options: Options) -> str:
+    """Return the named target that stands for this CPU, since a library can check for its instructions.
+
+    It has the CPU's narrow products only if the program uses them, so that the library runs on more machines.
+    """
+    has_narrow_products = options.precision == "bf16" or ops_of(DequantizeOp, program.module)
+    return nearest_to_host() if has_narrow_products else host_family()
 
 
 def _check_name(name: str) -> None:

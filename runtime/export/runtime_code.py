@@ -24,6 +24,8 @@ class X86Features(NamedTuple):
     cpuid_7_ebx: tuple[int, ...] = ()
     xcr0: tuple[int, ...] = ()
     """The bits that say which vector registers the operating system saves."""
+    cpuid_7_ecx: tuple[int, ...] = ()
+    cpuid_7_1_eax: tuple[int, ...] = ()
 
 
 _SSE4 = (0, 9, 13, 19, 20, 23)  # SSE3, SSSE3, CMPXCHG16B, SSE4.1, SSE4.2, POPCNT
@@ -32,11 +34,21 @@ _AVX2 = (3, 5, 8)  # BMI1, AVX2, BMI2
 _AVX512 = (16, 17, 28, 30, 31)  # AVX-512 F, DQ, CD, BW, VL
 _YMM_STATE = (1, 2)
 _ZMM_STATE = (5, 6, 7)
+_AVX512_VNNI = (11,)
+_AVX_VNNI = (4,)
+_AVX512_BF16 = (5,)
+_V3 = X86Features(_SSE4 + _AVX, _AVX2, _YMM_STATE)
+_V4 = X86Features(_SSE4 + _AVX, _AVX2 + _AVX512, _YMM_STATE + _ZMM_STATE)
 X86_LEVELS = {
     "x86-64-v2": X86Features(_SSE4),
-    "x86-64-v3": X86Features(_SSE4 + _AVX, _AVX2, _YMM_STATE),
-    "x86-64-v4": X86Features(_SSE4 + _AVX, _AVX2 + _AVX512, _YMM_STATE + _ZMM_STATE),
+    "x86-64-v3": _V3,
+    "x86-64-v3-vnni": _V3._replace(cpuid_7_1_eax=_AVX_VNNI),
+    "x86-64-v4": _V4,
+    "x86-64-v4-vnni": _V4._replace(cpuid_7_ecx=_AVX512_VNNI),
+    "x86-64-v4-bf16": _V4._replace(cpuid_7_ecx=_AVX512_VNNI, cpuid_7_1_eax=_AVX512_BF16),
 }
+_ARM_CAPABILITIES = {"aarch64": (), "aarch64-dotprod": (20,)}
+"""The bits of Linux's AT_HWCAP that each Arm target needs. NEON itself is part of every aarch64."""
 _ANY_X86 = '"target-cpu"="x86-64" "target-features"=""'
 """The LLVM attributes of the functions that must run even on a CPU that fails the check."""
 
@@ -67,13 +79,16 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         return read_llvm_sources(["arenas", "wasm", "library"], target, **values)
 
     parts = ["libc", "arenas", "pool", "library", "posix"]
-    if target_name not in X86_LEVELS:  # NEON is part of every aarch64, so there is nothing to check.
-        return read_llvm_sources(parts, target, **values) + "define internal i1 @suits_cpu() { ret i1 true }"
+    if target_name in _ARM_CAPABILITIES:
+        values["CAPABILITY_BITS"] = _mask(_ARM_CAPABILITIES[target_name])
+        return read_llvm_sources([*parts, "aarch64"], target, **values)
 
     features = X86_LEVELS[target_name]
     # x86.ll's `suits_cpu` tests these masks when a context is created, to refuse a CPU that lacks them.
     values["BASIC_BITS"] = _mask(features.cpuid_1_ecx)
     values["LATER_BITS"] = _mask(features.cpuid_7_ebx)
+    values["VNNI_BITS"] = _mask(features.cpuid_7_ecx)
+    values["NEWEST_BITS"] = _mask(features.cpuid_7_1_eax)
     values["STATE_BITS"] = _mask(features.xcr0)
     return read_llvm_sources([*parts, "x86"], target, **values)
 

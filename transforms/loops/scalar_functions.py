@@ -81,9 +81,9 @@ def _shift_right(x: Expr, count: Expr) -> Expr:
     """Shift an unsigned integer. `>>` alone needs a count that is in range."""
     bits = 8 * x.dtype.itemsize
     known = count.value.owner
-    if isinstance(known, arith.ConstantOp) and isinstance(known.value, IntegerAttr):
-        if known.value.value.data in range(bits):
-            return x >> count
+    number = known.value if isinstance(known, arith.ConstantOp) else None
+    if isinstance(number, IntegerAttr) and number.value.data in range(bits):
+        return x >> count
     return where(count < bits, x >> count, 0)
 
 

@@ -10,6 +10,7 @@ and added. The integer sums are exact, so results round differently, and `strict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -25,7 +26,7 @@ from ngraph.transforms.axes.analysis.constants import Constants, splat
 from ngraph.transforms.axes.analysis.products import summed_axes
 from ngraph.transforms.axes.editing import clone_with, replace_op
 from ngraph.transforms.axes.quantization.products import dequantized_bytes
-from ngraph.transforms.axes.quantization.propagation import is_ordinary_scale
+from ngraph.transforms.axes.quantization.propagation import SCALE_RANGE, is_ordinary_scale
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 MAX_EXACT_TERMS = (2**31 - 1) // 255**2
@@ -98,10 +99,11 @@ class FoldQuantizerScale(RewritePattern):
         if depth == 0 or not value.has_one_use() or op.parent is not quantizer.parent:
             return None
         match op:
-            case axes.ElementwiseOp(function="mul") if _is_cast_sum(op.inputs[0]):
-                scale = op.inputs[1]
-                if is_ordinary_scale(scale, self.constants):
-                    return lambda: clone_with(op, {scale: divided(scale)}, build)
+            case axes.ElementwiseOp(function="mul") if operands := self.constants.match_constant_operand(op):
+                x, factor = operands
+                is_from_codes = _is_cast_sum(x) or self._plan(x, quantizer, build, depth - 1)
+                if is_from_codes and self.constants.satisfies(factor, _is_far_from_limits):
+                    return lambda: clone_with(op, {factor: divided(factor)}, build)
             case (
                 axes.ElementwiseOp(function="add" | "sub" | "relu" | "max" | "min")
                 | axes.ViewOp(ONLY_MOVES=True)
@@ -110,6 +112,12 @@ class FoldQuantizerScale(RewritePattern):
                 if all(plans.values()):
                     return lambda: clone_with(op, {x: plan() for x, plan in plans.items() if plan}, build)
         return None
+
+
+def _is_far_from_limits(factors: Array) -> bool:
+    lowest, highest = SCALE_RANGE
+    magnitudes = abs(factors[factors != 0])
+    return bool(np.all((magnitudes > lowest) & (magnitudes < highest)))
 
 
 def _is_cast_sum(value: SSAValue) -> bool:

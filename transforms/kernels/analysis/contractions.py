@@ -244,7 +244,7 @@ class Contraction:
 
     @property
     def slab_steps(self) -> int:
-        """The steps of the sum's outermost axis in one slab of decoded terms, or 0 if one step is too long."""
+        """The steps of the sum's outermost axis in a slab of decoded terms, or 0 if one is too long."""
         terms = product(axis.length for axis in self.loop_axes[1:])
         return SLAB_TERMS // terms if isinstance(terms, int) and terms > 0 else 0
 

@@ -51,7 +51,7 @@ class TileSite:
     packed_rows: SSAValue | None = None
     packed_panel: SSAValue | None = None
     slab: Span | None = None
-    """The part of the sum's outermost axis to add up, if not all. `packed_panel` then holds only that part."""
+    """The part of the sum's outermost axis to add up, if not all. `packed_panel` holds only that part."""
 
 
 class TileSums:
