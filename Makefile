@@ -45,6 +45,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(VENV)/bin/python test/helpers/conformance.py --device cuda-emulator
 	$(VENV)/bin/pytest -q -n auto -m on_devices --devices cuda-emulator,cuda-emulator:reverse
 	$(MAKE) fuzz ARGS='--device cuda-emulator --count 500'
+	$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_quantized.py --device cuda-emulator --count 200
 	$(BENCH_VENV)/bin/python -m pytest -q test/frontends/pytorch test/frontends/onnx/test_onnx_optimized_models.py
 	$(BENCH_VENV)/bin/python test/helpers/torch_operators.py --gradient-samples 12 --table docs/pytorch-operators.md
 	$(BENCH_VENV)/bin/python benchmarks/real_models.py
@@ -60,9 +61,11 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 	$(MAKE) lowest
 
-# Random programs, wrong arguments, then damaged files. With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
+# Random programs, quantized products, wrong arguments, then damaged files.
+# With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
 fuzz: $(VENV)/installed
 	$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz.py $(ARGS)
+	$(if $(ARGS),,$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_quantized.py)
 	$(if $(ARGS),,$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_arguments.py)
 	$(if $(ARGS),,$(FUZZ) $(VENV)/bin/python test/fuzz/fuzz_files.py)
 
@@ -126,6 +129,8 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/pagerank.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
 	$(BENCH_VENV)/bin/python benchmarks/torch_compile.py
+	$(BENCH_VENV)/bin/python benchmarks/low_precision.py
+	$(BENCH_VENV)/bin/python benchmarks/quantizing.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/export.py
 	$(BENCH_VENV)/bin/python benchmarks/kernel_times.py

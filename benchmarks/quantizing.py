@@ -2,9 +2,9 @@
 
     python benchmarks/quantizing.py [SENTENCES.txt]
 
-Each error is the root mean square difference from the f32 model's result, as a share of that result's own. The
-sentiment model labels the first 500 lines of the text, by default the Penn Treebank's validation set, and the
-next 32 lines calibrate it. It exits with 1 if a target is missed.
+Each error is the root mean square difference from the f32 model's result, as a share of that result's own.
+The sentiment model labels the first 500 lines of the text, by default the Penn Treebank's validation set, and
+the next 32 lines calibrate it. It exits with 1 if a target is missed.
 """
 
 import sys

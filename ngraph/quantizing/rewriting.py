@@ -134,15 +134,11 @@ class _SiteWriter:
         build = self.build
         if values.ndim == 0:
             return build.scalar(values, values.dtype)
-        flat = np.ascontiguousarray(values).reshape(-1)
+        values = np.ascontiguousarray(values).reshape([size_hint(length) for length in lengths.values()])
         key = f"{self.site.name}.{role}"
-        while key in self._taken_keys or not are_identical(self._arrays.setdefault(key, flat), flat):
+        while key in self._taken_keys or not are_identical(self._arrays.setdefault(key, values), values):
             key += "'"
-        name = fresh_name("element", lengths)
-        weight = build.make(
-            axes.WeightOp, [], axes.TensorType.of({name: flat.size}, flat.dtype), key=StringAttr(key)
-        )
-        return build.split(weight, name, lengths)
+        return build.make(axes.WeightOp, [], axes.TensorType.of(lengths, values.dtype), key=StringAttr(key))
 
     def op_on_bytes(self, rounded: rounding.Rounded, seen: Range | None, smoothing: Array) -> SSAValue:
         """Build the op on weights of 8 bits."""

@@ -1,5 +1,7 @@
 """Building small programs for tests, and comparing the CPU with the reference."""
 
+import re
+
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -12,12 +14,24 @@ from ngraph.runtime.devices import Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
+from ngraph.support.targets import cpu_names, find_target, host_family
 from ngraph.transforms.pipeline import CPU_LAYOUT, SplitReductions, optional_passes, run
 from ngraph.transforms.rewriting import remove_dead_ops
 
 TARGETS = ["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"]
 DEVICE = "cpu"
 """What `compile_for` compiles for."""
+
+
+def runnable_targets():
+    """Return the named targets whose instructions this machine has."""
+    import llvmlite.binding  # A machine that only tests a GPU may lack it.
+
+    features = llvmlite.binding.get_host_cpu_features()
+    family = host_family()
+    levels = [name for name in cpu_names() if name.startswith(family[:5]) and name[: len(family)] <= family]
+    extensions = {name: re.findall(r"\+(\w+)", find_target(name).features) for name in levels}
+    return [name for name in levels if all(features.get(each) for each in extensions[name])]
 
 
 def relative_error(got, want):
