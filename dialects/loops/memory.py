@@ -83,8 +83,8 @@ class ContractOp(Op):
     each `k`, which all the rows share. For every four vectors that the op reads, it prefetches one, at
     `ahead[k / 4 * ahead_step ...]`. The emitter unrolls the loop.
 
-    `loops.contract [u8, i8] ...` names the types of narrow operands. Each term is then a `loops.dot` of a
-    group of consecutive elements in each row, and of one such group for each column.
+    `loops.contract narrow [u8, i8] ...` names the types of narrow operands. Each term is then a `loops.dot`
+    of a group of consecutive elements in each row, and of one such group for each column.
     """
 
     name = "loops.contract"
@@ -100,7 +100,7 @@ class ContractOp(Op):
     totals = var_result_def(VectorType)
     irdl_options = (SameVariadicOperandSize(),)
     assembly_format = syntax(
-        "($narrow^)? $count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step "
+        "(`narrow` $narrow^)? $count `rows` `(` %rows `)` `step` $row_step `panel` %panel `step` $panel_step "
         "`prefetch` %ahead `step` $ahead_step `onto` `(` %sums `)` attr-dict `:` type($totals)"
     )
 

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from fuzz import outcomes
 from fuzz_files import cap_memory
+from graphs import Graph
 
 import ngraph as ng
 from ngraph.frontends import neon
@@ -110,6 +111,13 @@ GOOD = {
     "output_file": "log.csv",
 }
 """A valid argument for each parameter's name."""
+
+
+def layer_with_weights():
+    g = Graph()
+    return g.model(g.dot(g.input(F=16), g.weight(F=16, H=16), "F"))
+
+
 GOOD_BY_FUNCTION = {
     "conv": {"x": image, "filter": ones(C, R, S, K), "window": {H: R, W: S}},
     "convolution": {"params": CONVOLUTION, "filters": ones(C, T, R, S, K), "axes": [K, D, H, W, N]},
@@ -124,6 +132,7 @@ GOOD_BY_FUNCTION = {
     "pool": {"x": image, "window": {H: 2, W: 2}},
     "pooling": {"params": POOLING, "axes": [C, D, H, W, N]},
     "profile": {"inputs": {"x": np.ones(2, np.float32)}, "seconds": 0},
+    "quantize": {"to": "int8", "source": layer_with_weights()},
     "scan": {"fn": lambda carry, each: (carry, each), "init": 0, "xs": x},
     "set_item": {"x": v},
     "stack": {"axis": Z},

@@ -72,7 +72,7 @@ class Case(Graph):
         return weight
 
     def parameter(self, make, shape, names, varying, is_weight, dynamic=""):
-        """Add a scale or a zero point along some axes, and return it with values that broadcast to `shape`."""
+        """Add a scale or a zero point along some axes. Return it, and values that broadcast to `shape`."""
         kept = [name for name in names if name in varying]
         values = np.asarray(make([length for name, length in zip(names, shape, strict=True) if name in kept]))
         is_weight = is_weight and not set(dynamic) & set(kept)

@@ -79,6 +79,19 @@ def stored(g, x):
     return g.apply("max", x, g.cast(g.bitcast(codes, g.pick([U8, BY_NAME["i8"]])), x.type.dtype))
 
 
+def quantized(g, x):
+    """Add a new operand that has been through codes. fuzz_quantized.py has the products of such tensors."""
+    per_axis = only(x, g.some(x.type.names))
+    scale = g.constant(per_axis, F32, g.fill(F32, 0.05, positive=True))
+    dtype = g.pick([U8, U8, BY_NAME["i8"], BY_NAME["i16"], BY_NAME["u16"]])
+    zero_point = g.constant(g.pick([{}, per_axis]), dtype)
+    codes = g.leak(g.quantize(g.operand(x.type.lengths, F32), scale, zero_point))
+    if dtype == U8:
+        (field,) = g.fresh(1, x.type.names)
+        codes = g.reduce("max", g.leak(g.unpack(codes, field, g.pick([1, 2, 4]))), [field])
+    return g.apply("max", x, g.cast(g.dequantize(codes, scale, zero_point), x.type.dtype))
+
+
 def where(g, x):
     return g.apply("where", g.operand(only(x, g.some(x.type.names)), BOOL), *g.shuffled([x, partner(g, x)]))
 
@@ -353,5 +366,5 @@ STEPS = [
     *VIEWS,
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
-    *(bitcast, stored, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
+    *(bitcast, stored, quantized, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
 ]

@@ -46,9 +46,9 @@ def work(monkeypatch):
     def spy(module, name, word):
         real = getattr(module, name)
 
-        def record(*arguments):
+        def record(*arguments, **keywords):
             done.append(word)
-            return real(*arguments)
+            return real(*arguments, **keywords)
 
         monkeypatch.setattr(module, name, record)
 

@@ -11,7 +11,7 @@
 // RUN:   | filecheck %s --check-prefix=TARGET
 // RUN: echo 'builtin.module {}' | not ngraph-opt -t 'asm{target=z80}' 2>&1 \
 // RUN:   | filecheck %s --check-prefix=TARGET
-// TARGET: error: unknown target 'z80'; choose from host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, wasm32
+// TARGET: error: unknown target 'z80'; choose from host, x86-64-v2, x86-64-v3, x86-64-v3-vnni, x86-64-v4,
 
 // RUN: not ngraph-opt missing.mlir 2>&1 | filecheck %s --check-prefix=INPUT
 // INPUT: error: {{.*}}missing.mlir{{.*}}No such file or directory

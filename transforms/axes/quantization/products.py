@@ -25,16 +25,10 @@ from ngraph.support.targets import Target, find_target
 from ngraph.transforms.axes.analysis.constants import Constants, splat
 from ngraph.transforms.axes.analysis.products import Product, summed_axes
 from ngraph.transforms.axes.editing import replace_op
+from ngraph.transforms.axes.quantization.matching import dequantized_bytes
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 _SIGN_BIT = 0x80
-
-
-def dequantized_bytes(op: Product) -> Sequence[axes.DequantizeOp] | None:
-    """Return the ops that make a product's two operands from codes of 8 bits, or None if others do."""
-    sources = [x.owner for x in op.operands if isinstance(x.owner, axes.DequantizeOp)]
-    are_bytes = all(type_of(source.x).dtype in BYTES for source in sources)
-    return sources if len(sources) == 2 and are_bytes else None
 
 
 class _Factor(NamedTuple):

@@ -20,21 +20,11 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.halves import rebuild
 from ngraph.dialects.walking import ops_of
-from ngraph.support.dtypes import F32, Array
+from ngraph.support.dtypes import Array
 from ngraph.transforms.axes.analysis.constants import Constants
 from ngraph.transforms.axes.editing import rename_present_axes, replace_op
+from ngraph.transforms.axes.quantization.matching import is_ordinary_scale
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
-
-SCALE_RANGE = 2.0**-60, 2.0**60
-"""The scales with which no code's number, and no quotient of two scales, overflows or underflows."""
-
-
-def is_ordinary_scale(scale: SSAValue, constants: Constants) -> bool:
-    """Tell whether a scale is a constant that is positive, and far from f32's limits."""
-    lowest, highest = SCALE_RANGE
-    if scale not in constants or type_of(scale).dtype != F32:
-        return False
-    return constants.satisfies(scale, lambda values: bool(np.all((values > lowest) & (values < highest))))
 
 
 def _through_view(view: axes.ViewOp, parameter: SSAValue, build: AxesBuilder) -> SSAValue:

@@ -10,7 +10,6 @@ and added. The integer sums are exact, so results round differently, and `strict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -25,8 +24,11 @@ from ngraph.support.dtypes import F32, I32, Array
 from ngraph.transforms.axes.analysis.constants import Constants, splat
 from ngraph.transforms.axes.analysis.products import summed_axes
 from ngraph.transforms.axes.editing import clone_with, replace_op
-from ngraph.transforms.axes.quantization.products import dequantized_bytes
-from ngraph.transforms.axes.quantization.propagation import SCALE_RANGE, is_ordinary_scale
+from ngraph.transforms.axes.quantization.matching import (
+    dequantized_bytes,
+    is_ordinary_factor,
+    is_ordinary_scale,
+)
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 MAX_EXACT_TERMS = (2**31 - 1) // 255**2
@@ -93,7 +95,7 @@ class FoldQuantizerScale(RewritePattern):
 
         if value in self.constants:
             return lambda: divided(value)
-        if isinstance(op, axes.DequantizeOp) and is_ordinary_scale(op.scale, self.constants):
+        if isinstance(op, axes.DequantizeOp) and is_ordinary_factor(op.scale, self.constants):
             return lambda: clone_with(op, {op.scale: divided(op.scale)}, build)
         # Another user would still need the undivided value.
         if depth == 0 or not value.has_one_use() or op.parent is not quantizer.parent:
@@ -102,7 +104,7 @@ class FoldQuantizerScale(RewritePattern):
             case axes.ElementwiseOp(function="mul") if operands := self.constants.match_constant_operand(op):
                 x, factor = operands
                 is_from_codes = _is_cast_sum(x) or self._plan(x, quantizer, build, depth - 1)
-                if is_from_codes and self.constants.satisfies(factor, _is_far_from_limits):
+                if is_from_codes and is_ordinary_factor(factor, self.constants):
                     return lambda: clone_with(op, {factor: divided(factor)}, build)
             case (
                 axes.ElementwiseOp(function="add" | "sub" | "relu" | "max" | "min")
@@ -112,12 +114,6 @@ class FoldQuantizerScale(RewritePattern):
                 if all(plans.values()):
                     return lambda: clone_with(op, {x: plan() for x, plan in plans.items() if plan}, build)
         return None
-
-
-def _is_far_from_limits(factors: Array) -> bool:
-    lowest, highest = SCALE_RANGE
-    magnitudes = abs(factors[factors != 0])
-    return bool(np.all((magnitudes > lowest) & (magnitudes < highest)))
 
 
 def _is_cast_sum(value: SSAValue) -> bool:

@@ -20,8 +20,8 @@ func.func private @f(f32)
 
 // -----
 
-// CHECK: :[[# @LINE + 1]]:1: func.func: the LLVM back end does not support the type f16
-func.func @f(%x: f16) {
+// CHECK: :[[# @LINE + 1]]:1: func.func: the LLVM back end does not support the type bf16
+func.func @f(%x: bf16) {
   func.return
 }
 
