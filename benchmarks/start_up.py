@@ -15,15 +15,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import quantized_models as quantized
 from harness import print_heading, print_row
-from models import MODELS
+from models import MODELS as FLOAT_MODELS
 
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE = [path.parent for path in ROOT.glob("*/__init__.py")]
-WITH_TARGETS = ["resnet50", "minilm", "minilm-xenova"]
+QUANTIZED = {
+    model.name: model for model in (quantized.static("resnet50"), quantized.XENOVA, quantized.FOUR_BITS)
+}
+MODELS = FLOAT_MODELS | QUANTIZED
+WITH_TARGETS = ["resnet50", "minilm", "minilm-xenova", *QUANTIZED]
 MAX_COLD_SECONDS = 5
 MAX_TIME_RATIO = 1.0
 MAX_MEMORY_RATIO = 1.15
+MAX_QUANTIZED_MEMORY_RATIO = 1.0
 
 SCRIPT = """
 import sys, time
@@ -78,7 +84,10 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> bool:
     ours, theirs = (Start(*np.median(starts, axis=0)) for starts in zip(*rounds, strict=True))
     slower = statistics.median(a.from_process / b.from_process for a, b in rounds)
     larger = ours.megabytes / theirs.megabytes
-    met = cold <= MAX_COLD_SECONDS and slower <= MAX_TIME_RATIO and larger <= MAX_MEMORY_RATIO
+    if name in QUANTIZED:
+        met = larger <= MAX_QUANTIZED_MEMORY_RATIO
+    else:
+        met = cold <= MAX_COLD_SECONDS and slower <= MAX_TIME_RATIO and larger <= MAX_MEMORY_RATIO
     times = f"{ours.from_process:.2f} s", f"{theirs.from_process:.2f} s", f"{slower:.2f}"
     memory = f"{ours.megabytes:.0f} MB", f"{theirs.megabytes:.0f} MB", f"{larger:.2f}"
     print_row(name, f"{cold:.1f} s", *times, *memory, "met" if met else "MISSED")

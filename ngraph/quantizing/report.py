@@ -74,7 +74,7 @@ def _error_and_size(want: object, got: object) -> tuple[float, float]:
         errors = [_error_and_size(*pair) for pair in pairs]
         return sum(error for error, _ in errors), sum(size for _, size in errors)
     if kind_of(want.dtype) != "f":
-        return (np.count_nonzero(want != got) if want.shape == got.shape else want.size), want.size
+        return (int(np.count_nonzero(want != got)) if want.shape == got.shape else want.size), want.size
     exact = want.astype(F64)
     size = float(np.square(exact[np.isfinite(exact)]).sum())
     if want.shape != got.shape:  # A data-dependent length has changed, so all of it counts as wrong.

@@ -33,6 +33,7 @@ from ngraph.support.dtypes import F32, I8, U8, Array, extremes
 from ngraph.support.errors import NGraphError
 from ngraph.transforms import pipeline
 from ngraph.transforms.axes.analysis.products import is_matrix_product
+from ngraph.transforms.axes.differentiate import Differentiate
 from ngraph.transforms.axes.editing import builder_at
 from ngraph.transforms.rewriting import remove_dead_ops
 
@@ -54,7 +55,7 @@ class Quantizer:
 
     def rewrite(self, program: Program) -> Program:
         module = program.module.clone()
-        pipeline.run([pipeline.Differentiate], module, "host")  # A gradient would not pass a rounding.
+        pipeline.run([Differentiate], module, "host")  # A gradient would not pass a rounding.
         for site in list(find_sites(module, program.weights)):
             if not any(key in self._skipped for key in site.keys):
                 self._rewrite_site(site, program.weights)
