@@ -20,9 +20,11 @@ PIXELS = floats(1, 3, 224, 224)
 def classifier():
     nodes = [
         node("ReduceMean", "pixel_values over", "colours", keepdims=0),
-        node("MatMul", "colours w", "logits"),
+        node("MatMul", "colours mix", "features"),
+        node("Relu", "features", "hidden"),
+        node("MatMul", "hidden w", "logits"),
     ]
-    weights = {"over": np.array([2, 3]), "w": floats(3, 10)}
+    weights = {"over": np.array([2, 3]), "mix": floats(3, 32), "w": floats(32, 10)}
     return model(nodes, {"pixel_values": ("N", 3, 224, 224)}, weights, ["logits"])
 
 
@@ -72,6 +74,7 @@ def write_stand_ins(folder):
     arrays = {"cat": PIXELS, "ids": np.arange(8)[None], "x": np.zeros((2, 3)), "mask": [[1.0] * 3, [0.0] * 3]}
     for name, values in arrays.items():
         np.save(folder / name, values)
+    np.savez(folder / "images", pixel_values=PIXELS)
 
     ng.load(folder / "model.onnx").save(folder / "digits.ngraph")
     ng.load(folder / "model.onnx").save(folder / "net.mlir")
