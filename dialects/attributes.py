@@ -180,6 +180,9 @@ class IndicesAttr(TextListAttr[Length]):
     def parse_parameter(cls, parser: AttrParser) -> tuple[Length, ...]:
         return parse_list(parser, parse_length)
 
+    def map_lengths(self, change: Callable[[Length], Length]) -> Self:
+        return type(self)(tuple(map(change, self.data)))
+
 
 @irdl_attr_definition
 class AxesAttr(TextListAttr[Axis]):

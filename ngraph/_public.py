@@ -4,6 +4,7 @@ import ngraph.passes as passes
 import ngraph.transformers as transformers
 from ngraph.compiling import compile
 from ngraph.computations import computation
+from ngraph.frontends.graph.attention import attention
 from ngraph.frontends.graph.axes import Axes, Axis, make_axes, make_axis
 from ngraph.frontends.graph.control import cond, scan, while_loop
 from ngraph.frontends.graph.convolution import conv, convolution, deconvolution, pool, pooling
@@ -42,6 +43,7 @@ from ngraph.frontends.graph.elementwise import (
     safelog,
     sigmoid,
     sign,
+    silu,
     sin,
     sqrt,
     square,
@@ -74,6 +76,7 @@ from ngraph.frontends.graph.reductions import (
 )
 from ngraph.frontends.graph.shapes import (
     Transpose,
+    arange,
     axes_with_order,
     broadcast,
     cast_axes,
@@ -111,11 +114,13 @@ __all__ = [
     "UnmatchedAxesError",
     "absolute",
     "add",
+    "arange",
     "argmax",
     "argmin",
     "argsort",
     "as_op",
     "assign",
+    "attention",
     "axes_with_order",
     "batch_size",
     "broadcast",
@@ -191,6 +196,7 @@ __all__ = [
     "set_item",
     "sigmoid",
     "sign",
+    "silu",
     "sin",
     "slice_along_axis",
     "softmax",

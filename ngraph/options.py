@@ -69,7 +69,10 @@ def checked_options(
         raise ArgumentError(f"threads must be a whole number of at least 1, but is {threads!r}")
     precisions = (None, "f32", "bf16", "tf32") if device in TF32_DEVICES else (None, "f32", "bf16")
     if not is_among(precision, precisions):
-        raise ArgumentError(f"precision {precision!r} is not available on the {device} device; leave it out")
+        raise ArgumentError(
+            f"precision {precision!r} is not available on the {device} device; "
+            f"choose from {', '.join(filter(None, precisions))}"
+        )
     if device in ("cpu", "reference"):
         precision = gainful_precision(precision, "host" if device == "cpu" else None)
     if device == "hetr":

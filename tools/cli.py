@@ -343,6 +343,7 @@ def _verify(args: argparse.Namespace) -> int:
         compile=lambda part: ng.compile(ng.Model(part), **_device_options(args)),
         inputs=convert_inputs(model.inputs, positional=(), named=named_inputs),
         tolerance=args.tolerance,
+        precision=args.precision,
         strict=args.strict,
     )
     return 0 if verify(model._runtime_model, comparison) else 1

@@ -54,11 +54,14 @@ def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> di
 
 
 def read_samples(path: Path, specs: Sequence[TensorSpec]) -> list[dict[str, Array]]:
-    """Read a `.npz` file that has an array for each input, whose first axis lists the samples."""
-    arrays = _read_npz(path)
+    """Read a `.npz` file that has an array for each input, whose first axis lists the samples.
+
+    Other arrays, such as labels, are ignored. A model's only input may be in a `.npy` file instead.
+    """
+    arrays = {path.stem: _read_npy(path)} if path.suffix.lower() == ".npy" else _read_npz(path)
     if len(specs) == len(arrays) == 1:  # `numpy.savez(path, x)` makes up a name.
         arrays = dict(zip([specs[0].name], arrays.values(), strict=True))
-    if arrays.keys() != {spec.name for spec in specs}:
+    if not arrays.keys() >= {spec.name for spec in specs}:
         wanted = ", ".join(spec.name for spec in specs)
         raise NGraphError(f"{path} has the arrays {', '.join(arrays) or 'none'}, but the inputs are {wanted}")
     samples = {spec.name: _split_samples(arrays[spec.name], spec, path) for spec in specs}
@@ -71,7 +74,9 @@ def read_samples(path: Path, specs: Sequence[TensorSpec]) -> list[dict[str, Arra
 def _split_samples(values: Array, spec: TensorSpec, path: Path) -> list[Array]:
     """Cut an array into an input's values: along a further axis if it has one, and otherwise into batches."""
     if spec.shape is None or values.ndim == 0 or values.ndim - len(spec.shape) not in (0, 1):
-        raise NGraphError(f"{path} has {describe(values.dtype, values.shape)} for the input {spec}")
+        raise NGraphError(
+            f"{path} has {describe(values.dtype, values.shape)} for the input {spec}; its first axis must list the samples"
+        )
     if values.ndim > len(spec.shape):
         return list(values)
     batch = spec.shape[0] if isinstance(spec.shape[0], int) and spec.shape[0] else 1

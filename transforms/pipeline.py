@@ -31,6 +31,7 @@ from ngraph.transforms.axes.promote_halves import PromoteHalves
 from ngraph.transforms.axes.quantization.products import IntegerProducts
 from ngraph.transforms.axes.quantization.propagation import PropagateQuantization
 from ngraph.transforms.axes.quantization.requantization import Requantize
+from ngraph.transforms.axes.recognize_attention import RecognizeAttention
 from ngraph.transforms.axes.recognize_composites import RecognizeComposites
 from ngraph.transforms.axes.round_products import RoundProducts
 from ngraph.transforms.axes.simplify_windows import SimplifyWindows
@@ -42,6 +43,7 @@ from ngraph.transforms.kernels.cpu.parallelize import Parallelize
 from ngraph.transforms.kernels.cpu.tile import Tile
 from ngraph.transforms.kernels.cpu.vectorize import Vectorize
 from ngraph.transforms.kernels.cpu.winograd import Winograd
+from ngraph.transforms.kernels.expand_softmax import ExpandSoftmax
 from ngraph.transforms.kernels.fusion.elide_copies import ElideCopies
 from ngraph.transforms.kernels.fusion.fuse_kernels import FuseKernels
 from ngraph.transforms.kernels.fusion.fuse_results import FuseResults
@@ -70,7 +72,7 @@ CLEAN: Passes = [FoldConstants, Canonicalize, CommonSubexpressionElimination]
 # Axes level: compute on a quantized model's codes.
 ON_CODES: Passes = [PropagateQuantization, Requantize, IntegerProducts]
 # Axes level: algebraic rewrites, made while composite ops are still whole.
-REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows]
+REWRITE: Passes = [RecognizeComposites, GatherConstants, FoldScales, SimplifyWindows, RecognizeAttention]
 # Axes level: make fewer and larger dots, and move work out of loops.
 REGROUP: Passes = [MergeSiblings, HoistFromLoops, SinkFromLoops, OrientLoops]
 # Axes level: settle what a program computes. The reference device runs these too.
@@ -94,6 +96,7 @@ CPU_LAYOUT: Passes = [
     InlineDecodings,
     *FUSE_MORE,
     FuseAttention,
+    ExpandSoftmax,
     Winograd,
     SplitReductions,
     Tile,
@@ -110,7 +113,7 @@ GPU_LOOPS: Passes = [KernelsToLoops]
 OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
-    "fusion": [MergeSiblings, SinkFromLoops, *FUSE, InlineDecodings, FuseAttention],
+    "fusion": [MergeSiblings, SinkFromLoops, *FUSE, InlineDecodings, RecognizeAttention, FuseAttention],
     "tiling": [OrientLoops, Tile, TileBlocks],
     "winograd": [Winograd],
     "reuse": [ReuseBuffers],

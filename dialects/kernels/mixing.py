@@ -22,9 +22,9 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import LengthAttr
+from ngraph.dialects.attributes import IndicesAttr, LengthAttr
 from ngraph.dialects.kernels.body import BodyOp, Loop, yielded
-from ngraph.dialects.symbolic.lengths import Length, size_hint
+from ngraph.dialects.symbolic.lengths import Length, size_hint, substitute
 from ngraph.dialects.symbolic.ranges import stays_below
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import Array
@@ -93,22 +93,34 @@ class MixOp(Loop, BodyOp):
 class SoftmaxOp(Loop, BodyOp):
     """The softmax of the scores that its body yields along one axis, as used in flash attention.
 
-    Example: `kernels.softmax [K:128] rows 6 { ... } : f32`
+    Example: `kernels.softmax [K:128] visible [Q - K] rows 6 { ... } : f32`
 
     The result stands for all of the weights at once, and `kernels.pick` selects one. With `lenient`, it gives
-    zeros in place of NaN, and with `safe` only where every score is -inf. `rows` is its schedule: the
-    number of keys in a register tile.
+    zeros in place of NaN, and with `safe` only where every score is -inf. A score counts as -inf where one of
+    the `visible` expressions is negative. `rows` is its schedule: the number of keys in a register tile.
     """
 
     name = "kernels.softmax"
     lenient = opt_prop_def(UnitAttr)
     safe = opt_prop_def(UnitAttr)
-    rows = prop_def(LengthAttr)
+    visible = prop_def(IndicesAttr, default_value=IndicesAttr(()))
+    rows = prop_def(LengthAttr, default_value=LengthAttr(1))
     result = result_def(f32)
     assembly_format = (
-        "$axes (`vector` $vector^)? (`lenient` $lenient^)? (`safe` $safe^)? `rows` $rows $body "
-        "attr-dict `:` type($result)"
+        "$axes (`vector` $vector^)? (`lenient` $lenient^)? (`safe` $safe^)? "
+        "(`visible` $visible^)? (`rows` $rows^)? $body attr-dict `:` type($result)"
     )
+
+    @property
+    def flags(self) -> list[str]:
+        return [flag for flag in ("lenient", "safe") if flag in self.properties]
+
+    def indices(self) -> Sequence[Length]:
+        # The op's own axis is not bound around it, so it is left out here.
+        return [substitute(slack, dict.fromkeys(self.lengths, 0)) for slack in self.visible.data]
+
+    def map_indices(self, change: Callable[[Length], Length]) -> None:
+        self.visible = self.visible.map_lengths(change)
 
     @property
     def count(self) -> Length:

@@ -8,6 +8,7 @@ how passes and importers make ops.
 
 from xdsl.ir import Dialect
 
+from ngraph.dialects.tensor_axes.attention import AttentionOp, Band
 from ngraph.dialects.tensor_axes.base import (
     AxesOp,
     Requirement,
@@ -62,6 +63,7 @@ from ngraph.dialects.tensor_axes.quantization import DequantizeOp, QuantizationO
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
+from ngraph.dialects.tensor_axes.updating import UpdateSliceOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
     MergeOp,
@@ -82,9 +84,9 @@ AXES = Dialect(
         *(BitcastOp, UnpackOp, MeasureOp, RequireOp, PrintOp),
         *(ReduceOp, CumsumOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
-        *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp),
+        *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp, UpdateSliceOp),
         *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
-        *(SoftmaxOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp, QuantizeOp, DequantizeOp),
+        *(SoftmaxOp, AttentionOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp, QuantizeOp, DequantizeOp),
         *(RankScatterOp, RankGatherOp, RankBroadcastOp, AllReduceOp, SendOp, ReceiveOp),
     ],
     [TensorType, WindowsAttr, AxisAttr, GroupAttr, PlacementAttr],
@@ -98,8 +100,10 @@ __all__ = [
     "TOKEN",
     "AllReduceOp",
     "ArgsortOp",
+    "AttentionOp",
     "AxesBuilder",
     "AxesOp",
+    "Band",
     "BitcastOp",
     "BroadcastOp",
     "CastOp",
@@ -156,6 +160,7 @@ __all__ = [
     "TensorOp",
     "TensorType",
     "UnpackOp",
+    "UpdateSliceOp",
     "ViewOp",
     "WeightOp",
     "WhileOp",

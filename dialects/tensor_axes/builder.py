@@ -6,10 +6,20 @@ from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr, as_axes, fresh_name
+from ngraph.dialects.attributes import (
+    Axis,
+    IndicesAttr,
+    LengthAttr,
+    LiteralAttr,
+    NameAttr,
+    NamesAttr,
+    as_axes,
+    fresh_name,
+)
 from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum, product, symbol
 from ngraph.dialects.tensor_axes import collectives
+from ngraph.dialects.tensor_axes.attention import AttentionOp, Band
 from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, type_of
 from ngraph.dialects.tensor_axes.bits import BitcastOp, UnpackOp
 from ngraph.dialects.tensor_axes.collectives import Group, GroupAttr
@@ -24,6 +34,7 @@ from ngraph.dialects.tensor_axes.placement import PLACEMENT
 from ngraph.dialects.tensor_axes.quantization import DequantizeOp, QuantizeOp
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
 from ngraph.dialects.tensor_axes.sorting import ArgsortOp
+from ngraph.dialects.tensor_axes.updating import UpdateSliceOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
     MergeOp,
@@ -185,6 +196,14 @@ class AxesBuilder:
     def dot(self, x: SSAValue, y: SSAValue, over: Sequence[str]) -> SSAValue:
         return self.make(DotOp, [x, y], over=NamesAttr(tuple(over)))
 
+    def attention(
+        self, scores: SSAValue, values: SSAValue, over: str, band: Band | None = None, is_safe: bool = False
+    ) -> SSAValue:
+        properties = band.properties() if band else {}
+        if is_safe:
+            properties["safe"] = UnitAttr()
+        return self.make(AttentionOp, [scores, values], over=NameAttr(over), **properties)
+
     # Views.
 
     def reorder(self, x: SSAValue, names: Sequence[str]) -> SSAValue:
@@ -294,6 +313,14 @@ class AxesBuilder:
             return self.scatter_add(table, updates, indices)
         operands = [table, updates, *indices.values()]
         return self.make(ScatterOp, operands, kind=NameAttr(kind), along=NamesAttr(tuple(indices)))
+
+    def update_slice(
+        self, x: SSAValue, part: SSAValue, slices: Mapping[str, tuple[Length, Length]]
+    ) -> SSAValue:
+        """Replace a slice of x. `slices` has the start and the step along each axis that is sliced."""
+        starts = IndicesAttr(tuple(start for start, _ in slices.values()))
+        steps = IndicesAttr(tuple(step for _, step in slices.values()))
+        return self.make(UpdateSliceOp, [x, part], along=NamesAttr(tuple(slices)), starts=starts, steps=steps)
 
     def argsort(self, x: SSAValue, along: str) -> SSAValue:
         return self.make(ArgsortOp, [x], along=NameAttr(along))

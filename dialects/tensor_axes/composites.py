@@ -18,7 +18,7 @@ from ngraph.dialects.attributes import LiteralAttr, NamesAttr
 from ngraph.dialects.operators import erf, exp, maximum, sigmoid, sqrt
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax, type_of
 from ngraph.dialects.tensor_axes.expr import Expr
-from ngraph.support.dtypes import F64, FLOATS
+from ngraph.support.dtypes import F64, FLOATS, Array
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -57,12 +57,15 @@ class SoftmaxOp(CompositeOp):
         return super().infer()
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        x = inputs[0].values.astype(F64)
-        axes = inputs[0].axes(self.over.data)
+        (x,) = inputs
+        return Named(self.of_array(x.values.astype(F64), x.axes(self.over.data), bool(self.safe)), x.names)
+
+    @staticmethod
+    def of_array(x: Array, axes: tuple[int, ...], is_safe: bool) -> Array:
         largest = x.max(axes, keepdims=True, initial=-np.inf)
         powers = np.exp(x - largest)
         y = powers / powers.sum(axes, keepdims=True)
-        return Named(np.where(largest == -np.inf, 0, y) if self.safe else np.asarray(y), inputs[0].names)
+        return np.where(largest == -np.inf, 0, y) if is_safe else np.asarray(y)
 
     def decompose(self, build: AxesBuilder) -> SSAValue:
         largest = build.expr(build.reduce("max", self.x, self.over.data))

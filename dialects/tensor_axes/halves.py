@@ -15,8 +15,9 @@ from ngraph.dialects.tensor_axes.base import AxesOp, TensorType, type_of
 from ngraph.dialects.tensor_axes.bits import BitcastOp
 from ngraph.dialects.tensor_axes.builder import AxesBuilder
 from ngraph.dialects.tensor_axes.elementwise import CastOp, ElementwiseOp
-from ngraph.dialects.tensor_axes.indexing import IndexedOp
+from ngraph.dialects.tensor_axes.indexing import IndexedOp, ScatterOp
 from ngraph.dialects.tensor_axes.leaves import ConstantOp, WeightOp
+from ngraph.dialects.tensor_axes.updating import UpdateSliceOp
 from ngraph.dialects.tensor_axes.views import PadOp
 from ngraph.support.dtypes import F32, HALVES, Array, DType, accumulator_of, widened
 
@@ -32,7 +33,12 @@ def moves_data(op: Operation) -> bool:
         return op.function in scalars.MOVING and not isinstance(op, CastOp)
     if isinstance(op, BitcastOp):
         return False
-    return isinstance(op, PadOp) or (isinstance(op, AxesOp) and op.ONLY_MOVES)
+    return isinstance(op, PadOp) or overwrites(op) or (isinstance(op, AxesOp) and op.ONLY_MOVES)
+
+
+def overwrites(op: Operation) -> bool:
+    """Tell whether an op gives its first operand, with some of the elements replaced."""
+    return isinstance(op, UpdateSliceOp) or (isinstance(op, ScatterOp) and op.reduction is None)
 
 
 def is_arithmetic(op: Operation) -> bool:

@@ -223,6 +223,27 @@ class MergeOp(ViewOp):
         return build.split(cotangent, self.axis.data, parts)
 
 
+def slice_requirements(
+    along: str, length: Length, start: Length, count: Length, step: Length
+) -> Iterator[Requirement]:
+    """Yield the requirements that a slice lies within an axis of some length."""
+
+    def in_range(index: Length, slack: Length) -> Requirement:
+        message = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
+        return Requirement(maximum(slack, -count), message)  # An empty slice may be anywhere.
+
+    # These are the lowest and the highest position, for each direction that the step could have.
+    last = start + (count - 1) * step
+    extremes = [(start, last), (last, start)]
+    if is_nonnegative(step):
+        extremes = [(start, last)]
+    elif is_nonnegative(-step):
+        extremes = [(last, start)]
+    for lowest, highest in extremes:
+        yield in_range(lowest, slack=lowest)
+        yield in_range(highest, slack=length - 1 - highest)
+
+
 @irdl_op_definition
 class SliceOp(ViewOp):
     """A strided slice along one axis.
@@ -248,26 +269,9 @@ class SliceOp(ViewOp):
 
     def requirements(self) -> Iterator[Requirement]:
         along = self.along.data
-        length = self.source.lengths[along]
-
-        def in_range(index: Length, slack: Length) -> Requirement:
-            message = f"the slice reaches position {index} of axis '{along}', whose length is {length}"
-            return Requirement(maximum(slack, -self.count), message)  # An empty slice may be anywhere.
-
-        for lowest, highest in self._extreme_positions():
-            yield in_range(lowest, slack=lowest)
-            yield in_range(highest, slack=length - 1 - highest)
-
-    def _extreme_positions(self) -> list[tuple[Length, Length]]:
-        """Return the lowest and highest positions read, for each direction that the step could have."""
-        step = self.step.data
-        first = self.start.data
-        last = first + (self.count - 1) * step
-        if is_nonnegative(step):
-            return [(first, last)]
-        if is_nonnegative(-step):
-            return [(last, first)]
-        return [(first, last), (last, first)]
+        return slice_requirements(
+            along, self.source.lengths[along], self.start.data, self.count, self.step.data
+        )
 
     def index_map(self) -> dict[str, Length]:
         return {self.along.data: self.start.data + variable(self.along.data) * self.step.data}

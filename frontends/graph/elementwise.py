@@ -321,6 +321,12 @@ def gelu(x: Any, dtype: Any = None) -> Op:
     return _activation("gelu", x, as_dtype(dtype, float_type_for(x.dtype)), activations.gelu)
 
 
+def silu(x: Any) -> Op:
+    """Return `x * sigmoid(x)`, which is also called Swish."""
+    x = as_operand(x)
+    return _activation("silu", x, float_type_for(x.dtype), activations.silu)
+
+
 def leaky_relu(x: Any, slope: float) -> Op:
     """Return x where it is positive, and `slope * x` elsewhere. The gradient at 0 is `slope`."""
     if not slope:

@@ -15,6 +15,7 @@ from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.frontends.graph.assertions import as_indices, with_assertion
 from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, FlattenedAxis, make_axes, name_of
 from ngraph.frontends.graph.checks import (
+    as_dtype,
     axes_mismatch,
     checked_int,
     checked_mapping,
@@ -31,7 +32,7 @@ from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.matching import match_to_axes
 from ngraph.frontends.graph.nodes import Computed, Op
 from ngraph.frontends.graph.promotion import promote_operands
-from ngraph.support.dtypes import F32, I32, I64, DType
+from ngraph.support.dtypes import BOOL, F32, I32, I64, DType
 
 
 def cast_axes(x: Any, axes: AxesLike) -> Op:
@@ -244,6 +245,19 @@ def pad(x: Any, paddings: Sequence[Any], axes: AxesLike | None = None) -> Op:
         return value
 
     return infer_op("pad", [x], emit, axes)
+
+
+def arange(axis: Axis, dtype: Any = None) -> Op:
+    """Return 0, 1, 2 and so on along an axis, which may be dynamic. The type is int32 by default."""
+    axis = single_axis(axis)
+    dtype = as_dtype(dtype, I32)
+    if dtype == BOOL:
+        raise user_error("arange gives numbers, not bools")
+
+    def emit(build: AxesBuilder) -> SSAValue:
+        return build.iota(TypedAxis(axis.name, axis._resolved()), dtype)
+
+    return Computed("arange", [], Axes([axis]), dtype, emit)
 
 
 def one_hot(x: Any, axis: Axis, ignore_index: int | None = None) -> Op:

@@ -28,7 +28,7 @@ def _peel_slices(target: Op) -> tuple[Op, list[Slice]]:
     slices = []
     while isinstance(target, Slice):
         slices.append(target)
-        (target,) = target.args
+        target = target.args[0]
     return target, slices
 
 
@@ -49,6 +49,8 @@ class Assign(Op):
     def _steps(self, capture: Capture) -> Steps:
         # The value is recorded, so that a doall can apply the write again. `apply_writes` calls `_write`.
         capture.assigned[self] = yield self.args[1]
+        _, slices = _peel_slices(self.args[0])
+        yield from evaluate_all(position for piece in slices for position in piece.args[1:])
         capture.apply_writes([self])
 
     def _write(self, capture: Capture, value: SSAValue) -> None:

@@ -221,6 +221,10 @@ class Scope:
         if translation is not None:
             results: list[Value] = unwrap_results(translation(node))
             return results
+        return self.inline_definition(node)
+
+    def inline_definition(self, node: Node) -> list[Value]:
+        """Translate a standard operator by the function that the standard defines it with."""
         body = standard_body(node.schema, node.proto, node.inputs)
         return self._inline(body, node, is_standard=True)
 

@@ -382,6 +382,24 @@ class PositionalBuilder:
 
     def matmul(self, a: SSAValue, b: SSAValue) -> SSAValue:
         """Multiply as NumPy's `matmul` does: batch axes broadcast, and either operand may be a vector."""
+        operands, result_axes = self._matmul_operands(a, b)
+        return self.named.make(axes.DotOp, operands, result_axes, over=NamesAttr(("K",)))
+
+    def attention(
+        self,
+        scores: SSAValue,
+        values: SSAValue,
+        lowest: Length | None = None,
+        highest: Length | None = None,
+        is_safe: bool = False,
+    ) -> SSAValue:
+        """Return `matmul(softmax(scores), values)`. Query i sees key j only if `j - i` is within any bounds."""
+        (scores, values), result_axes = self._matmul_operands(scores, values)
+        y = self.named.attention(scores, values, "K", axes.Band("M", lowest, highest), is_safe)
+        return self.named.reorder(y, result_axes)
+
+    def _matmul_operands(self, a: SSAValue, b: SSAValue) -> tuple[list[SSAValue], list[str]]:
+        """Name the axes of a matrix product's operands [..., M, K] and [..., K, N], and list its result's."""
         a_shape = shape_of(a)
         b_shape = shape_of(b)
         if not (a_shape and b_shape):
@@ -396,4 +414,4 @@ class PositionalBuilder:
         b = self.fit(b, [*b_shape[:b_depth_axis], depth, *b_shape[b_depth_axis + 1 :]])
         batch = fresh_axes(self.broadcast_shapes([a_shape[:-2], b_shape[:-2]]))
         operands = [self._align(a, batch, [*rows, "K"]), self._align(b, batch, ["K", *columns])]
-        return self.named.make(axes.DotOp, operands, [*batch, *rows, *columns], over=NamesAttr(("K",)))
+        return operands, [*batch, *rows, *columns]

@@ -41,7 +41,7 @@ def converted_samples(model: Model, calibration: Iterable[Any]) -> list[Sample]:
         raise ArgumentError(f"calibration must be an iterable of inputs, not a {kind}; put one in a list")
     samples = []
     for number, sample in enumerate(calibration):
-        is_several = isinstance(sample, tuple) or (isinstance(sample, list) and len(model.inputs) > 1)
+        is_several = isinstance(sample, tuple) or _lists_inputs(sample, model)
         positional = [] if isinstance(sample, Mapping) else list(sample) if is_several else [sample]
         named = sample if isinstance(sample, Mapping) else {}
         try:
@@ -54,13 +54,21 @@ def converted_samples(model: Model, calibration: Iterable[Any]) -> list[Sample]:
     return samples
 
 
+def _lists_inputs(sample: object, model: Model) -> bool:
+    """Tell whether a sample is a list of inputs, as a `DataLoader` gives, and not one input as a list."""
+    if not isinstance(sample, list) or len(model.inputs) != 1:
+        return isinstance(sample, list)
+    shape = model.inputs[0].shape
+    return shape is not None and len(sample) == 1 and getattr(sample[0], "ndim", None) == len(shape)
+
+
 def channel_axes(site: Site) -> list[str]:
     """Return the summed axes that a product's activations have, in the order of its weights."""
     return [name for name in site.inner_axes if name in type_of(site.activations).names]
 
 
 def calibrate(model: Model, samples: Sequence[Sample]) -> dict[SiteId, Range]:
-    """Return the ranges over all samples. A product inside a loop or a branch has none."""
+    """Return the ranges over all samples. A product in a loop or a branch, or of only zeros, has none."""
     ranges: dict[SiteId, Range] = {}
     probes: list[tuple[Program, Executable, list[SiteId]]] = []
     for number, sample in enumerate(samples):
@@ -81,7 +89,7 @@ def calibrate(model: Model, samples: Sequence[Sample]) -> dict[SiteId, Range]:
             ranges[site_id] = Range(
                 np.minimum(earlier.lowest, seen.lowest), np.maximum(earlier.highest, seen.highest)
             )
-    return ranges
+    return {site_id: seen for site_id, seen in ranges.items() if np.any(seen)}
 
 
 def _with_probes(program: Program) -> tuple[Program, list[SiteId]]:

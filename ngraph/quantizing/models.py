@@ -27,7 +27,7 @@ def quantize(
 ) -> Model:
     """Return a model whose weights are small integers, and whose products are computed on integers.
 
-    source: a `Model`, or anything that `load` takes.
+    source: a `Model`, or a source that `load` takes with no other argument.
     to: "int8", with a scale for each output channel; or "int4", with one for each 32 weights of a channel.
     calibration: inputs like the real ones, each an array, a tuple of arrays, or a dict by name. Activations
         then get fixed scales. Without it they are scaled in each call, row by row.
@@ -41,12 +41,14 @@ def quantize(
         model = load(source)._runtime_model
         samples = [] if calibration is None else converted_samples(model, calibration)
         first = model.program_for(samples[0])[0] if samples else model.program()
-        quantizer = Quantizer(_BITS[to], _skipped(first, as_list(skip)), calibrate(model, samples))
+        quantizer = Quantizer(
+            _BITS[to], _skipped(first, [] if skip is None else as_list(skip)), calibrate(model, samples)
+        )
         changed = model.with_programs(quantizer.rewrite)
         new_first = changed.program_for(samples[0])[0] if samples else changed.program()
         if not quantizer.weight_errors:
             raise NGraphError(
-                "the model has no weights to quantize: they are all skipped, small or quantized already"
+                "the model has no weights to quantize: they are all skipped, small, in f64 or quantized already"
             )
         result = Model(changed)
         result.quantization = QuantizationReport(
@@ -65,7 +67,9 @@ def _skipped(program: Program, patterns: list[Any]) -> set[str]:
     for pattern in patterns:
         if not isinstance(pattern, str):
             raise ArgumentError(f"skip takes the names of weights, or patterns, not {pattern!r}")
-        matches = {name for name in program.weights if name == pattern or fnmatchcase(name, pattern)}
+        matches = {pattern} & program.weights.keys() or {
+            x for x in program.weights if fnmatchcase(x, pattern)
+        }
         if not matches:
             examples = ", ".join(map(repr, names[:3])) or "none"
             raise ArgumentError(f"skip: {pattern!r} matches no weight. The model has {examples} and so on")

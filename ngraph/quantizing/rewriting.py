@@ -2,24 +2,26 @@
 
     dot(x, w)    becomes    dot(dequantize(quantize(x)), dequantize(codes))
 
-With calibration, a dot's channels are first evened out, as in SmoothQuant: each channel of x is divided by
-the square root of its share of the widest range, and its weights are multiplied by as much. One outlying
-channel then does not take all of the codes from the others.
+With calibration, a dot's channels are first evened out, as in SmoothQuant: each channel of x is divided by a
+factor, and its weights are multiplied by it, so that both have the same range. One outlying channel then does
+not take all of the codes from the others.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, product, size_hint, symbols
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes.base import Requirement
 from ngraph.dialects.tensor_axes.halves import rebuild
+from ngraph.dialects.tensors import measured_in
 from ngraph.dialects.walking import ops_of
 from ngraph.frontends.positional.quantization import pack, round_asymmetrically, round_symmetrically
 from ngraph.quantizing import rounding
@@ -29,22 +31,22 @@ from ngraph.quantizing.sites import Site, find_sites
 from ngraph.runtime.program import Program
 from ngraph.runtime.weights import Roles
 from ngraph.support.arrays import are_identical
-from ngraph.support.dtypes import F32, I8, U8, Array, extremes
+from ngraph.support.dtypes import F32, F64, I8, I64, STORAGE_DTYPES, U8, Array, extremes
 from ngraph.support.errors import NGraphError
 from ngraph.transforms import pipeline
 from ngraph.transforms.axes.analysis.products import is_matrix_product
 from ngraph.transforms.axes.differentiate import Differentiate
-from ngraph.transforms.axes.editing import builder_at
+from ngraph.transforms.axes.editing import builder_at, is_float
 from ngraph.transforms.rewriting import remove_dead_ops
 
-MIN_SMOOTHING = 1 / 16
-"""The least factor of a channel, so that one which was quiet in calibration still has room."""
+QUIET_SHARE = 1 / 4
+"""The least range of a channel, as a share of the median's. One that was quiet in calibration so has room."""
 
 
 class Quantizer:
     """A rewriter of a model's programs, which all share the codes of each weight."""
 
-    def __init__(self, bits: int, skipped: Collection[str], ranges: Mapping[SiteId, Range]) -> None:
+    def __init__(self, bits: int, skipped: Set[str], ranges: Mapping[SiteId, Range]) -> None:
         self._bits = bits
         self._skipped = skipped
         self._ranges = ranges
@@ -56,9 +58,12 @@ class Quantizer:
     def rewrite(self, program: Program) -> Program:
         module = program.module.clone()
         pipeline.run([Differentiate], module, "host")  # A gradient would not pass a rounding.
-        for site in list(find_sites(module, program.weights)):
-            if not any(key in self._skipped for key in site.keys):
-                self._rewrite_site(site, program.weights)
+        sites = [site for site in find_sites(module, program.weights) if self._skipped.isdisjoint(site.keys)]
+        tables = {site.name for site in sites if isinstance(site.op, axes.GatherOp)}
+        for site in sites:
+            self._rewrite_site(site, program.weights, is_table=site.name in tables)
+        if self._ranges:
+            _refuse_nans(replace(program, module=module))
         remove_dead_ops(module)
 
         arrays = {**program.weights, **self._arrays}
@@ -74,18 +79,20 @@ class Quantizer:
         replace(roles, frozen=frozen, transposed=transposed, state_dict=None).mark(quantized.function)
         return quantized
 
-    def _rewrite_site(self, site: Site, weights: Mapping[str, Array]) -> None:
+    def _rewrite_site(self, site: Site, weights: Mapping[str, Array], is_table: bool) -> None:
+        """Round one site. A product with a tied table takes that table's codes, so that they are stored once."""
         op = site.op
         values = site.evaluate(weights).astype(F32)
         if not np.isfinite(values).all():
             raise NGraphError(f"'{site.name}' holds an infinity or a NaN, and cannot be quantized; skip it")
         writer = _SiteWriter(site, builder_at(InsertPoint.before(op), op), self._arrays, weights.keys())
         known_range = self._ranges.get((site.name, site.occurrence))
-        is_dot = isinstance(op, axes.DotOp)
-        smoothing = _smoothing(known_range) if is_dot and known_range else np.ones((), F32)
-        matrix = writer.as_matrix(values) * smoothing.reshape(-1)
+        is_own_matrix = isinstance(op, axes.DotOp) and not is_table
+        matrix = writer.as_matrix(values)
+        smoothing = _smoothing(known_range, matrix) if is_own_matrix and known_range else np.ones((), F32)
+        matrix = matrix * smoothing.reshape(-1)
 
-        if is_dot and self._bits == 4 and matrix.shape[-1] >= BLOCK_SIZE:
+        if is_own_matrix and self._bits == 4 and matrix.shape[-1] >= BLOCK_SIZE:
             padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[-1] % BLOCK_SIZE)])
             exact = padded.reshape(len(matrix), -1, BLOCK_SIZE)
             rounded = rounding.to_nibbles(exact)
@@ -104,10 +111,33 @@ class Quantizer:
         )
 
 
-def _smoothing(seen: Range) -> Array:
+def _smoothing(seen: Range, matrix: Array) -> Array:
     """Return the factor by which each channel's activations are divided, and its weights multiplied."""
-    magnitudes = np.maximum(-seen.lowest, seen.highest)
-    return np.asarray(np.maximum(np.sqrt(magnitudes / (magnitudes.max() or 1)), MIN_SMOOTHING), F32)
+    activations = np.maximum(-seen.lowest, seen.highest).astype(F64)
+    weights = np.abs(matrix).max(0).reshape(activations.shape).astype(F64)
+    activations = np.maximum(activations, QUIET_SHARE * np.median(activations[activations > 0]))
+    # A channel whose weights are next to nothing must not get a factor that overflows.
+    weights = np.maximum(weights, (weights.max() or 1) * np.finfo(F32).eps)
+    factors = np.sqrt(activations / weights)
+    return np.asarray(factors / np.median(factors), F32)
+
+
+def _refuse_nans(program: Program) -> None:
+    """Make a call fail if an input holds a NaN. No code stands for one, so a fixed scale would hide it."""
+    function = program.function
+    checks: list[Operation] = []
+    build = AxesBuilder(checks.append)
+    taken = {*measured_in(function), *(name for type in program.input_types for name in symbols(type.shape))}
+    for argument, spec in zip(function.args, program.inputs, strict=False):
+        if is_float(argument) and type_of(argument).dtype not in STORAGE_DTYPES:
+            x = build.expr(argument)
+            # The rows come first, since threads can share those.
+            rows = build.reduce("max", (x != x).cast(U8).value, type_of(argument).names[-1:])
+            has_nan = build.cast(build.reduce("max", rows, type_of(rows).names), I64)
+            taken.add(name := fresh_name("?has_nan", taken))
+            message = f"'{spec.name}' holds a NaN, which a calibrated model cannot take"
+            build.require(Requirement.at_most(build.measure(has_nan, name.removeprefix("?")), 0, message))
+    Rewriter.insert_op(checks, InsertPoint.at_start(function.body.block))
 
 
 class _SiteWriter:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.symbolic.lengths import product, size_hint
 from ngraph.dialects.tensor_axes import type_of
-from ngraph.support.dtypes import F32, Array, widened
+from ngraph.support.dtypes import F32, Array, kind_of, widened
 from ngraph.transforms.axes.analysis.constants import Constants
 from ngraph.transforms.axes.analysis.products import summed_axes
 
@@ -20,7 +20,6 @@ MIN_TABLE_ELEMENTS = 2**14
 """The same for a table. A small one is likely to hold exact values, such as positions or frequencies."""
 MIN_TERMS = 8
 """The fewest weights that share a scale."""
-_MIN_STORED_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -90,28 +89,38 @@ def _producers(constant: SSAValue) -> list[axes.AxesOp]:
 def find_sites(module: ModuleOp, weights: Mapping[str, Array]) -> Iterator[Site]:
     """Yield a module's sites, in program order."""
     constants = Constants(module, weights)
+    sites = []
     seen: Counter[str] = Counter()
+    rounded: Counter[str] = Counter()
+    left_wide: set[str] = set()
     for op in axes.tensor_ops(module):
         if not isinstance(op, axes.DotOp | axes.ConvOp | axes.GatherOp) or op.result in constants:
             continue
-        positions = {axes.DotOp: (0, 1), axes.ConvOp: (1,), axes.GatherOp: (0,)}[type(op)]
-        for position in positions:
-            if _is_worth_quantizing(op, op.operands[position], constants):
-                leaves = [
-                    each for each in _producers(op.operands[position]) if isinstance(each, axes.WeightOp)
-                ]
-                leaves.sort(key=lambda leaf: -size_hint(leaf.type.size))
-                keys = tuple(leaf.key.data for leaf in leaves)
-                yield Site(op, position, keys, seen[keys[0]])
+        for position in {axes.DotOp: (0, 1), axes.ConvOp: (1,), axes.GatherOp: (0,)}[type(op)]:
+            operand = op.operands[position]
+            keys = _keys_behind(operand) if operand in constants else ()
+            if not keys or kind_of(weights[keys[0]].dtype) != "f" or weights[keys[0]].itemsize == 1:
+                continue
+            if _is_worth_quantizing(op, operand):
+                sites.append(Site(op, position, keys, seen[keys[0]]))
                 seen[keys[0]] += 1
+                rounded[keys[0]] += size_hint(type_of(operand).size)
+            else:
+                left_wide.add(keys[0])
+    # If only some parts of a weight were rounded, the whole would stay beside their codes.
+    for site in sites:
+        if site.name not in left_wide or rounded[site.name] >= weights[site.name].size:
+            yield site
 
 
-def _is_worth_quantizing(
-    op: axes.DotOp | axes.ConvOp | axes.GatherOp, weights: SSAValue, constants: Constants
-) -> bool:
+def _keys_behind(constant: SSAValue) -> tuple[str, ...]:
+    """Return the weights that a constant is computed from, the largest first."""
+    leaves = [op for op in _producers(constant) if isinstance(op, axes.WeightOp)]
+    return tuple(leaf.key.data for leaf in sorted(leaves, key=lambda leaf: -size_hint(leaf.type.size)))
+
+
+def _is_worth_quantizing(op: axes.DotOp | axes.ConvOp | axes.GatherOp, weights: SSAValue) -> bool:
     type = type_of(weights)
     least = MIN_TABLE_ELEMENTS if isinstance(op, axes.GatherOp) else MIN_ELEMENTS
-    if weights not in constants or widened(type.dtype) != F32 or size_hint(type.size) < least:
-        return False
     terms = size_hint(product(type.lengths[name] for name in _inner_axes(op, weights)))
-    return terms >= MIN_TERMS and constants.stored_bits(weights) >= _MIN_STORED_BITS
+    return widened(type.dtype) == F32 and size_hint(type.size) >= least and terms >= MIN_TERMS

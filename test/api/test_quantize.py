@@ -1,5 +1,7 @@
 """`ng.quantize` and `ngraph quantize`."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -189,7 +191,7 @@ def test_the_command(command, shape, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": floats(4, 3, 9, 9), "labels": floats(4)}, "has the arrays x, labels, but the inputs are x"),
+        ({"y": floats(4, 3, 9, 9), "labels": floats(4)}, "has the arrays y, labels, but the inputs are x"),
         ({"x": floats(9, 9)}, "has float32[9, 9] for the input"),
         ({"x": floats(0, 3, 9, 9)}, "calibration has no samples"),
         ({"x": np.array([None])}, "pickled"),
@@ -204,3 +206,55 @@ def test_the_command_refuses_wrong_data(command, arrays, message, tmp_path):
     status, text = command("--calibration", path)
     assert (status, message in text) == (1, True), text
     assert not (tmp_path / "out.ngraph").exists()
+
+
+def product(weights):
+    return model([node("MatMul", "x w")], {"x": ["N", len(weights)]}, {"w": weights})
+
+
+@pytest.mark.parametrize("factor", [1, 100, 10_000])
+def test_calibration_evens_out_an_outlying_channel(factor):
+    weights = floats(96, 80)
+    x = floats(256, 96, seed=1)
+    weights[3] /= factor
+    x[:, 3] *= factor
+    (y,) = ng.compile(ng.quantize(product(weights), "int8", calibration=[x]))(x)
+    assert rms_error(y, x @ weights) < 0.015
+
+
+@pytest.mark.parametrize("rows", [0, 5])
+def test_a_product_that_calibration_saw_only_zeros_of_is_scaled_in_each_call(rows):
+    weights = floats(96, 80)
+    x = floats(7, 96, seed=1) * 1000
+    (y,) = ng.compile(ng.quantize(product(weights), "int8", calibration=[x[:rows] * 0]))(x)
+    assert rms_error(y, x @ weights) < 0.015
+
+
+def test_a_calibrated_model_refuses_nan():
+    x = floats(7, 96, seed=1)
+    executable = ng.compile(ng.quantize(product(floats(96, 80)), "int8", calibration=[[x]]))
+    x[2, 5] = np.nan
+    with pytest.raises(ng.NGraphError, match="'x' holds a NaN"):
+        executable(x)
+
+
+@pytest.mark.parametrize(("to", "calibration"), [("int8", SAMPLES), ("int4", None)])
+def test_a_tied_table_is_stored_once(to, calibration):
+    report = ng.quantize(text_model(), to, calibration=calibration).quantization
+    assert report.bytes_after < 0.3 * report.bytes_before
+
+
+def test_weights_that_a_transposed_convolution_slices_are_rounded_whole_or_not_at_all():
+    strided = node("ConvTranspose", "x w", strides=[2, 2])
+    few_channels = model([strided], {"x": ["N", 6, 7, 5]}, {"w": floats(6, 32, 3, 3)})
+    codes = {"q": np.ones((16, 16, 3, 3), np.int8), "s": np.float32(0.01)}
+    quantized = model([node("DequantizeLinear", "q s", "w"), strided], {"x": ["N", 16, 7, 7]}, codes)
+    for source in (few_channels, quantized):
+        with pytest.raises(ng.NGraphError, match="no weights to quantize"):
+            ng.quantize(source, "int8")
+
+
+def test_verify_allows_for_bf16_products(tmp_path):
+    onnx.save(product(floats(96, 80)), tmp_path / "product.onnx")
+    with warnings.catch_warnings(action="ignore"):  # This CPU may have no bf16.
+        assert cli.main(["verify", str(tmp_path / "product.onnx"), "--precision", "bf16"]) == 0

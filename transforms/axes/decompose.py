@@ -5,6 +5,8 @@
                                               %sum = axes.reduce sum %e over [K]
                                               %y = %e * (1 / %sum)
 
+On a CPU, attention stays whole if it may become one kernel.
+
 It also legalizes element types. Arithmetic on 16-bit floats is done in f32, except in a GPU's dots and
 convolutions. Long sequential sums are accumulated in f64, and storage types such as 8-bit floats become u8.
 """
@@ -92,9 +94,11 @@ class Decompose(Pass):
     name = "decompose"
     level = AXES
     target: str = "host"
+    keeps_attention: bool = True
 
     def run(self, module: ModuleOp) -> None:
         _retype_storage_as_bytes(module)
         is_gpu = bool(find_target(self.target).multiprocessors)  # The count is 0 for a CPU.
         widen_halves = WidenHalves(keeps_contractions=is_gpu)
-        rewrite(module, [widen_halves, WidenLongSums(), DecomposeComposite(), RemoveBitcast()])
+        decompose = DecomposeComposite(self.keeps_attention and not is_gpu)
+        rewrite(module, [widen_halves, WidenLongSums(), decompose, RemoveBitcast()])

@@ -79,7 +79,8 @@ class _Promoter:
     def _promote_move(self, op: axes.AxesOp, build: AxesBuilder) -> None:
         """Repeat an op that only moves data on its operands' twins, if any operand has one."""
         twinned = [x for x in op.operands if type_of(x).dtype in HALVES and x in self._twins]
-        if not twinned:
+        # What is written into a tensor of 16 bits is rounded. A twin would be a copy of the whole of it.
+        if not twinned or (halves.overwrites(op) and op.operands[0] not in twinned):
             return
         operands = [self._twin_or_widened(x, build) for x in op.operands]
         twin = halves.rebuild(build, op, operands, F32)

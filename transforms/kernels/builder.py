@@ -12,6 +12,7 @@ from ngraph.dialects.attributes import (
     AxesAttr,
     Bound,
     BoundsAttr,
+    IndicesAttr,
     LengthAttr,
     LiteralAttr,
     NamesAttr,
@@ -19,7 +20,7 @@ from ngraph.dialects.attributes import (
 )
 from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.symbolic.ranges import Ranges
-from ngraph.support.dtypes import F32, Array, DType
+from ngraph.support.dtypes import Array, DType
 
 
 class BodyBuilder:
@@ -95,21 +96,17 @@ class BodyBuilder:
         """Select one of the values of a mix or a softmax."""
         return self.add(kernels.PickOp.of(mixed, position))
 
-    def softmax(self, lengths: Ranges, rows: int, flags: Sequence[str]) -> kernels.SoftmaxOp:
-        """Add a softmax and return the op, whose body the caller must fill.
+    def softmax(
+        self, lengths: Ranges, visible: Sequence[Length], flags: Sequence[str], fill: Fill
+    ) -> SSAValue:
+        """Add the softmax of `fill`'s values along a new axis. `flags` may list "lenient" or "safe".
 
-        `rows` is the number of keys in a register tile. `flags` may list "lenient" or "safe".
+        The result stands for all of the weights, and `pick` selects from it.
         """
-        properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths)), "rows": LengthAttr(rows)}
-        properties |= dict.fromkeys(flags, UnitAttr())
-        op = kernels.SoftmaxOp.create(
-            # The one result stands for all of the weights, and `pick` selects from it.
-            result_types=[kernels.SCALAR_TYPES[F32]],
-            properties=properties,
-            regions=[Region(Block())],
-        )
-        self.block.add_op(op)
-        return op
+        properties: dict[str, Attribute] = dict.fromkeys(flags, UnitAttr())
+        if visible:
+            properties["visible"] = IndicesAttr(tuple(visible))
+        return self._add_with_body(kernels.SoftmaxOp, [], fill, axes=AxesAttr(as_axes(lengths)), **properties)
 
     def stage(self, lengths: Ranges, serial: bool = False) -> BodyBuilder:
         """Add a stage without results, and return a builder for its body. Finish that body with `end`.

@@ -169,6 +169,17 @@ def wrap_in_guard(
         use.operation.operands[use.index] = guarded
 
 
+def wrap_in_decode(read: kernels.ReadOp, rewriter: PatternRewriter) -> None:
+    """Move a contraction's read into a `kernels.decode`, where its producer's formula can be inlined."""
+    decode = kernels.DecodeOp.around(read.result.type)
+    rewriter.insert(decode, InsertPoint.before(read))
+    read.result.replace_all_uses_with(decode.result)
+    assert read.parent is not None
+    read.parent.detach_op(read)
+    body = BodyBuilder(decode.body.block)
+    body.end(body.add(read))
+
+
 def simplify_kernel(kernel: kernels.KernelOp, rewriter: PatternRewriter) -> None:
     """Remove the divisions and the guards that a change of a kernel's indices has made needless."""
     split_divided_axes(kernel)

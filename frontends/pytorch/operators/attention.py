@@ -1,11 +1,13 @@
-"""ATen's scaled dot-product attention, in the form that `fuse-attention` makes one kernel of."""
+"""ATen's scaled dot-product attention."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import exp, sqrt, where
+from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.positional.cumulative import log_sum_exp
 from ngraph.frontends.positional.normalization import softmax
@@ -37,13 +39,24 @@ class _Attention:
         self.key = self.by_key(key)
         self.scale = 1 / sqrt(op.expr(shape_of(query)[-1])) if scale is None else op.expr(scale)
 
-        self.scores = build.expr(build.matmul(self.query, self.transposed(self.key))) * self.scale
-        if is_causal:
-            is_future = build.expr(diagonal_numbers(build, shape_of(query)[-2], shape_of(key)[-2])) > 0
-            self.scores = where(is_future, -np.inf, self.scores)
+        self._is_causal = is_causal
+        self._scores = build.expr(build.matmul(self.query, self.transposed(self.key))) * self.scale
+        """The scores without the causal mask."""
         if mask is not None:
             bias = build.expr(self.by_query(mask))
-            self.scores = self.scores + (where(bias, op.expr(0), -np.inf) if dtype_of(mask) == BOOL else bias)
+            self._scores += where(bias, op.expr(0), -np.inf) if dtype_of(mask) == BOOL else bias
+
+    @cached_property
+    def scores(self) -> Expr:
+        if not self._is_causal:
+            return self._scores
+        is_future = self.build.expr(diagonal_numbers(self.build, *shape_of(self._scores.value)[-2:])) > 0
+        return where(is_future, -np.inf, self._scores)
+
+    def attend(self, value: SSAValue) -> SSAValue:
+        highest = 0 if self._is_causal else None
+        y = self.build.attention(self._scores.value, self.by_key(value), highest=highest, is_safe=True)
+        return self.merged_heads(y)
 
     def weights(self) -> SSAValue:
         scores = self.scores.value
@@ -87,6 +100,8 @@ def scaled_dot_product_attention(
     enable_gqa: bool,
 ) -> SSAValue:
     attention = _Attention(op, query, key, mask, is_causal, scale)
+    if not dropout_rate:
+        return attention.attend(value)
     return attention.result(dropout(op, attention.weights(), dropout_rate, True), value)
 
 
@@ -104,7 +119,7 @@ def flash_attention(
     """Return the result, and each query's log-sum-exp of its scores, which is 0 if it may see no key."""
     build = op.build
     attention = _Attention(op, query, key, attn_mask, is_causal, scale)
-    y = attention.result(attention.weights(), value)
+    y = attention.attend(value)
     if not op.is_used(1):
         return [y, None]
     totals = build.expr(log_sum_exp(build, attention.scores.value, [-1], True))

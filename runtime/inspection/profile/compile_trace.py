@@ -121,7 +121,7 @@ class CompileTrace:
         # Arithmetic is defined only for primitives, which inherit the id of the op that they come from.
         # `_module` is the module that was watched, which the reference device interprets as it now stands.
         primitives = self._module.clone()
-        Decompose().run(primitives)
+        Decompose(keeps_attention=False).run(primitives)
         arithmetic: defaultdict[int, list[Arithmetic]] = defaultdict(list)
         for op in axes.tensor_ops(primitives):
             arithmetic[ids_in(op.location)[0]] += graph_arithmetic(op)

@@ -20,6 +20,7 @@ from ngraph.support.errors import CheckFailed
 TOLERANCE = 1e-4
 HALF_TOLERANCES = {F16: 1e-2, BF16: 5e-2}
 """The tolerances for 16-bit floats: several ulps, since one value that rounds the other way is off by one."""
+PRECISION_TOLERANCES: dict[str | None, float] = {"tf32": HALF_TOLERANCES[F16], "bf16": HALF_TOLERANCES[BF16]}
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class Comparison:
     """The largest relative error that counts as agreement. With None, it depends on each result's types."""
     strict: bool = False
     """Whether the device rounds after each op, which the reference must then do too."""
+    precision: str | None = None
+    """The precision of the device's products. The reference's are exact."""
 
     @property
     def reference_options(self) -> Options:
@@ -98,7 +101,8 @@ class Comparison:
         if device_failure or reference_failure:
             return Outcome((), device_failure, reference_failure)
         if self.tolerance is None:
-            tolerances = _default_tolerances(program.function)
+            least = PRECISION_TOLERANCES.get(self.precision, 0)
+            tolerances = [max(each, least) for each in _default_tolerances(program.function)]
         else:
             tolerances = [self.tolerance] * len(want)
         return Outcome(list(map(ResultComparison.of, got, want, tolerances)))

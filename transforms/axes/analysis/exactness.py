@@ -50,7 +50,7 @@ def _is_sum(op: object) -> bool:
     """Tell whether an op adds up many terms for each element of its result."""
     if isinstance(op, axes.ReduceOp | axes.PoolOp):
         return op.kind.data == "sum"
-    return isinstance(op, axes.DotOp | axes.ConvOp)
+    return isinstance(op, axes.DotOp | axes.ConvOp | axes.AttentionOp)
 
 
 def _sources(value: SSAValue) -> Iterator[SSAValue]:

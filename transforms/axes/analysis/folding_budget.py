@@ -18,7 +18,7 @@ def evaluation_work(op: axes.AxesOp) -> int:
     types = [op.type, *op.input_types]
     if isinstance(op, axes.SlidingOp):
         types.append(op.windowed_type())
-    if not isinstance(op, axes.DotOp | axes.SlidingOp):
+    if not isinstance(op, axes.DotOp | axes.AttentionOp | axes.SlidingOp):
         return max(size_hint(type.size) for type in types)
     # A dot or a sliding window visits every combination of all the axes involved.
     longest: dict[str, int] = {}

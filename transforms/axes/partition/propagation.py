@@ -179,6 +179,11 @@ def _along_one_axis(
 
 
 @_result_sharding.register
+def _update_slice(op: axes.UpdateSliceOp, sharding: Sharding) -> Sharding | None:
+    return None if sharding.axis in op.along.data else sharding
+
+
+@_result_sharding.register
 def _reduce(op: axes.ReduceOp, sharding: Sharding) -> Sharding | None:
     return Sharding.partial(sharding.ranks, op.kind.data) if sharding.axis in op.over.data else sharding
 

@@ -6,16 +6,28 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import halves
+from ngraph.support.dtypes import F32
 
 
+@dataclass
 class DecomposeComposite(RewritePattern):
     """Replaces a composite op, such as softmax, with the ops that define it."""
 
+    keeps_attention: bool = False
+    """Whether attention stays whole where it can become a flash attention kernel."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.CompositeOp, rewriter: PatternRewriter) -> None:
+        if self.keeps_attention and isinstance(op, axes.AttentionOp) and _may_be_fused(op):
+            return
         build = axes.AxesBuilder(rewriter.insert)
         result = op.decompose(build)
         rewriter.replace(op, [], [build.broadcast(result, op.type.lengths)])
+
+
+def _may_be_fused(op: axes.AttentionOp) -> bool:
+    """Tell whether an op is in f32, and nothing else needs its scores, as a gradient does."""
+    return op.type.dtype == F32 and op.x.has_one_use()
 
 
 @dataclass

@@ -29,7 +29,7 @@ from ngraph.dialects.functions import functions
 from ngraph.dialects.symbolic.lengths import variable
 from ngraph.dialects.tensors import measured_in
 from ngraph.dialects.walking import ops_of
-from ngraph.support.dtypes import BF16, BYTES, HALVES
+from ngraph.support.dtypes import BF16, BYTES, F32, HALVES
 from ngraph.support.targets import find_target
 from ngraph.transforms.axes.analysis.exactness import values_feeding_discontinuities
 from ngraph.transforms.axes.narrow_operands import narrow_operands
@@ -39,6 +39,7 @@ from ngraph.transforms.conversion.axes_to_kernels.collectives import (
     LowerCollective,
 )
 from ngraph.transforms.conversion.axes_to_kernels.primitives import (
+    attention_kernels,
     lower_primitive,
     read_by_name,
     row_major_type,
@@ -78,6 +79,9 @@ class LowerPrimitive(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, axes.AttentionOp) and op.type.dtype == F32:
+            rewriter.replace(op, attention_kernels(op))
+            return
         kernel = lower_primitive(op)
         if isinstance(op, axes.ConvOp) and op.result in self.exact:
             (stage,) = ops_of(kernels.StageOp, kernel)

@@ -37,6 +37,8 @@ def lower_primitive(op: axes.AxesOp) -> Operation:
         return _concat_kernel(op)
     if isinstance(op, axes.ScatteringOp):
         return _scatter_kernel(op)
+    if isinstance(op, axes.UpdateSliceOp):
+        return _update_slice_kernel(op)
     if isinstance(op, axes.CumsumOp):
         return _cumsum_kernel(op)
     return kernel_of(result_type, lambda body: element(op, body))
@@ -240,18 +242,63 @@ def _with_checked_indices(
 # Rules that build a whole kernel.
 
 
-def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
-    """Build a kernel that copies the table, and then applies the updates one by one, since they may collide.
+def attention_kernels(op: axes.AttentionOp) -> list[kernels.KernelOp]:
+    """Build a kernel for attention's weights and one for their product, which `fuse-attention` will merge.
 
-    It is parallel over the table's axes that are not indexed, along which no two updates can collide.
+    Until then they are apart, so that the product can take views and an epilogue as any other does.
     """
-    parallel_axes = without(op.type.lengths, op.along.data)
-    update_axes = axes.type_of(op.updates).lengths
-    kernel, out = empty_kernel(parallel_axes, row_major_type(op.type))
+    keys = op.over.data
+    scores = axes.type_of(op.x)
+    key_axis = {keys: scores.lengths[keys]}
+    softmax_kernel, out = empty_kernel(without(scores.lengths, [keys]), row_major_type(scores))
+    body = BodyBuilder(softmax_kernel.body.block)
+    visible = op.band.slacks(variable(keys) - variable(op.band.queries)) if op.band else []
+    flags = [flag for flag in ("lenient", "safe") if flag in op.properties]
+    softmax = body.softmax(key_axis, visible, flags, lambda inner: read_by_name(inner, op.x))
+    stage = body.stage(key_axis, serial=True)
+    _write_by_name(stage, stage.pick(softmax, variable(keys)), out)
+    stage.end()
 
-    copy_stage = BodyBuilder(kernel.body.block).stage(without(op.type.lengths, list(parallel_axes)))
-    _write_by_name(copy_stage, read_by_name(copy_stage, op.table), out)
+    def term(inner: BodyBuilder) -> SSAValue:
+        factors = [read_by_name(inner, x) for x in (softmax_kernel.results[0], op.values)]
+        return inner.apply("mul", factors, op.type.dtype)
+
+    product = kernel_of(row_major_type(op.type), lambda outer: outer.reduce("sum", key_axis, term))
+    return [softmax_kernel, product]
+
+
+def _copying_kernel(
+    op: axes.AxesOp, table: SSAValue, updated_axes: Sequence[str]
+) -> tuple[kernels.KernelOp, SSAValue]:
+    """Start a kernel that copies a table in order to update it, and return it with its output.
+
+    It is parallel over the table's other axes, along which no two updates can collide. `outline-kernels`
+    drops the copy if the update can be made in place.
+    """
+    type = row_major_type(op.type)
+    parallel_axes = without(type.lengths, updated_axes)
+    kernel, out = empty_kernel(parallel_axes, type)
+    copy_stage = BodyBuilder(kernel.body.block).stage(without(type.lengths, list(parallel_axes)))
+    _write_by_name(copy_stage, read_by_name(copy_stage, table), out)
     copy_stage.end()
+    return kernel, out
+
+
+def _update_slice_kernel(op: axes.UpdateSliceOp) -> kernels.KernelOp:
+    """Build a kernel that copies a tensor, and then writes the new part over its slice."""
+    kernel, out = _copying_kernel(op, op.x, op.along.data)
+    part_axes = without(axes.type_of(op.part).lengths, list(kernel.lengths))
+    stage = BodyBuilder(kernel.body.block).stage(part_axes, serial=True)
+    indices = {name: start + step * variable(name) for name, (start, step) in op.slices.items()}
+    _write_by_name(stage, read_by_name(stage, op.part), out, indices)
+    stage.end()
+    return kernel
+
+
+def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
+    """Build a kernel that copies the table, and then applies the updates one by one, since they may collide."""
+    kernel, out = _copying_kernel(op, op.table, op.along.data)
+    update_axes = axes.type_of(op.updates).lengths
 
     def apply_update(inner: BodyBuilder, indices: Indices) -> SSAValue:
         # A scatter with a reduction, such as a scatter-add, combines an update with the element. A plain one
@@ -266,7 +313,7 @@ def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
         return new
 
     update_stage = BodyBuilder(kernel.body.block).stage(
-        without(update_axes, list(parallel_axes)), serial=True
+        without(update_axes, list(kernel.lengths)), serial=True
     )
     _with_checked_indices(op, update_stage, list(update_axes), apply_update)
     update_stage.end()

@@ -23,7 +23,7 @@ from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import NAMES, U8
-from ngraph.transforms.conversion.kernels_to_loops.cpu.flash_attention import lower_attention
+from ngraph.transforms.conversion.kernels_to_loops.cpu.attention import lower_attention
 from ngraph.transforms.conversion.kernels_to_loops.cpu.nests import lower_nest
 from ngraph.transforms.conversion.kernels_to_loops.cpu.tiles import lower_tiles
 from ngraph.transforms.conversion.kernels_to_loops.gpu.blocks import lower_blocks

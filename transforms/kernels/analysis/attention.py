@@ -1,6 +1,6 @@
-"""Matches the flash attention kernel that `fuse-attention` makes, for the passes that come after it.
+"""Matches the kernels of attention: that of its weights alone, and the one that `fuse-attention` makes.
 
-kernel [..., query] {
+kernel [..., group, query] {
   weights = softmax [key] { f(sum [d] keys[key, d] * queries[query, d]) }
   stage [feature] { out[query, feature] = g(sum [n] weights[n] * values[n, feature]) }
 }
@@ -9,14 +9,36 @@ kernel [..., query] {
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ngraph.dialects import kernels
-from ngraph.dialects.symbolic.lengths import Length, stride, variable
+from ngraph.dialects.attributes import Axis
+from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.support.dtypes import F32
 from ngraph.transforms.kernels.analysis.contractions import Contraction, Operand
 
 MAX_FEATURES = 512
 """The limit on the features of a key or a value, since a task keeps a vector in memory for each feature."""
+FEW_QUERIES = 8
+"""The most queries that each take a pass over the keys. More of them share one, in the lanes of a vector."""
+
+
+class SoftmaxKernel(NamedTuple):
+    """A kernel that only writes the weights of a `kernels.softmax`, as `axes-to-kernels` makes it."""
+
+    softmax: kernels.SoftmaxOp
+    write: kernels.WriteOp
+    key_axis: str
+    """The axis of the stage around the write."""
+
+    @staticmethod
+    def match(kernel: kernels.KernelOp) -> SoftmaxKernel | None:
+        match list(kernel.body.ops):
+            case [kernels.SoftmaxOp() as softmax, kernels.StageOp() as stage] if len(kernel.results) == 1:
+                match list(stage.body.ops), list(stage.lengths):
+                    case [kernels.PickOp(), kernels.WriteOp() as write, _], [key_axis]:
+                        return SoftmaxKernel(softmax, write, key_axis)
+        return None
 
 
 @dataclass(frozen=True)
@@ -53,7 +75,7 @@ class Attention:
             return None
 
         scoring = Contraction.of(score_sum)
-        if scoring is None or scoring.dtype != F32 or not scoring.is_plain:
+        if scoring is None or scoring.dtype != F32 or scoring.group != 1:
             return None
         values = _match_values(weighted_sum, softmax)
         if values is None:
@@ -61,59 +83,62 @@ class Attention:
 
         query_axis = kernel.axes.data[-1].name
         (key_axis,) = softmax.lengths
-        if query_axis in scoring.left.axes:
+        if key_axis not in scoring.left.axes:
             scoring = scoring.swapped()
         keys, queries = scoring.left, scoring.right
         # The queries run in vector lanes, so all of them must share the keys and the values.
         if query_axis in keys.axes or query_axis in values.axes or key_axis in queries.axes:
             return None
-        if not _has_fixed_stride(keys, score_sum) or not _has_fixed_stride(values, weighted_sum):
-            return None
-        return Attention(softmax, scoring, feature_loop, weighted_sum, values)
+        return None if queries.decoding else Attention(softmax, scoring, feature_loop, weighted_sum, values)
+
+    @property
+    def query(self) -> Axis:
+        return self.softmax.kernel.axes.data[-1]
+
+    @property
+    def group(self) -> Axis | None:
+        """The axis of heads that share their keys and values, if that is the one before the queries."""
+        shared = self.scoring.left.axes | self.values.axes
+        candidates = self.softmax.kernel.axes.data[-2:-1]
+        return next(
+            (axis for axis in candidates if axis.name not in shared and isinstance(axis.length, int)), None
+        )
 
     @property
     def lengths(self) -> list[Length]:
-        """The numbers of queries, of keys, of features in a key, and of features in a value."""
-        queries = self.softmax.kernel.axes.data[-1].length
-        return [queries, self.softmax.volume, self.scoring.stage.volume, self.feature_loop.volume]
+        """The numbers of keys, of features in a key, and of features in a value."""
+        return [self.softmax.volume, self.scoring.stage.volume, self.feature_loop.volume]
 
     def preferred_axis(self, access: kernels.AccessOp) -> str:
         """Return the iteration axis along which an access would best be contiguous in memory."""
         for loop in (self.scoring.stage, self.feature_loop):
             if loop.is_ancestor(access):
                 return loop.axes.data[-1].name
-        return access.kernel.axes.data[-1].name
+        return self.softmax.axes.data[0].name if self.query.length == 1 else self.query.name
 
 
 def _match_values(stage: kernels.StageOp, softmax: kernels.SoftmaxOp) -> Operand | None:
-    """Return the read of the values if a stage is `sum [n] weights[n] * values[...]`, and otherwise None."""
-    # The body's ops are sorted by name, so that the pick and the read may come in either order.
-    match sorted(stage.body.ops, key=lambda op: op.name):
-        case [kernels.ApplyOp() as multiply, kernels.PickOp() as weight, kernels.ReadOp() as read, end]:
-            (axis,) = stage.lengths
-        case _:
-            return None
-    is_sum_of_products = (
-        stage.kinds.data == ("sum",)
-        and multiply.function.data == "mul"
-        and set(multiply.inputs) == {weight.result, read.result}
-        and end.operands[0] is multiply.result
-    )
-    takes_each_weight_once = (
-        # A pick's `mixed` operand is the set of values that it selects one from.
-        weight.mixed is softmax.result
-        and softmax.result.has_one_use()
-        and weight.position.data == variable(axis)
-        and stage.volume == softmax.volume
-    )
-    return Operand(read, bounds=(), root=read) if is_sum_of_products and takes_each_weight_once else None
+    """Return the values if a stage is `sum [n] weights[n] * values[...]`, and otherwise None."""
+    multiply = kernels.yielded(stage)[0].owner if stage.kinds.data == ("sum",) else None
+    if not isinstance(multiply, kernels.ApplyOp) or multiply.function.data != "mul":
+        return None
+    (axis,) = stage.lengths
+    for weight, value in (multiply.inputs, multiply.inputs[::-1]):
+        pick = weight.owner
+        values = Operand.match(value)
+        if not isinstance(pick, kernels.PickOp) or values is None:
+            continue
+        *body, _yield = stage.body.ops
+        takes_each_weight_once = (
+            # A pick's `mixed` operand is the set of values that it selects one from.
+            pick.mixed is softmax.result
+            and softmax.result.has_one_use()
+            and pick.position.data == variable(axis)
+            and stage.volume == softmax.volume
+        )
+        return values if takes_each_weight_once and set(body) == {pick, values.root, multiply} else None
+    return None
 
 
 def _has_few_features(loop: kernels.StageOp) -> bool:
     return isinstance(loop.volume, int) and 1 <= loop.volume <= MAX_FEATURES
-
-
-def _has_fixed_stride(operand: Operand, loop: kernels.StageOp) -> bool:
-    """Tell whether a pointer can step through an operand along a loop's one axis, in any layout."""
-    (axis,) = loop.lengths
-    return not operand.bounds and all(stride(index, axis) is not None for index in operand.read.at.data)

@@ -5,37 +5,47 @@
     y[M, D] = g(sum p[M, N] * v[N, D])                stage [D] { y[M, D] = g(sum w[N] * v[N, D]) }
                                                     }
 
-The epilogue f holds any scale and mask. The queries M will run in vector lanes, so the pass also sets the
-kernel's schedule. The input and the output are at the layout level, after fusion.
+The epilogue f holds any scale and mask. Keys and values of 16 bits are read as they are. The pass also sets
+the kernel's schedule. The input and the output are at the layout level, after fusion.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from xdsl.dialects.builtin import ArrayAttr, FusedLoc, ModuleOp, NoneAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, LengthAttr, fresh_name
-from ngraph.dialects.symbolic.lengths import size_hint, substitute, variable
-from ngraph.support.dtypes import F32
+from ngraph.dialects.symbolic.lengths import Length, names, size_hint, variable
+from ngraph.support.dtypes import F32, HALVES
 from ngraph.support.targets import Target, find_cpu
-from ngraph.transforms.kernels.analysis.attention import Attention
+from ngraph.transforms.kernels.analysis.attention import FEW_QUERIES, Attention, SoftmaxKernel
 from ngraph.transforms.kernels.analysis.axes import bound_names, non_unit_axes, unit_axes_at_zero
+from ngraph.transforms.kernels.analysis.bijections import Bijection
 from ngraph.transforms.kernels.analysis.constants import Constants
-from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction
+from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
 from ngraph.transforms.kernels.builder import BodyBuilder
 from ngraph.transforms.kernels.cpu.register_tiles import max_tile_rows
-from ngraph.transforms.kernels.cpu.softmax_matching import SoftmaxMatch, match_softmax
-from ngraph.transforms.kernels.editing import detach_ops, drop_proven_guards, replace_axes
-from ngraph.transforms.kernels.fusion.inlining import clone_ops, fits_in_one_kernel
+from ngraph.transforms.kernels.editing import detach_ops, drop_proven_guards, replace_axes, wrap_in_decode
+from ngraph.transforms.kernels.fusion.inlining import Producer, clone_ops, fits_in_one_kernel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 MIN_LENGTH = 8
-"""The fewest queries, keys and features that are worth fusing. Fewer leave lanes or tiles mostly idle."""
+"""The fewest keys and features that are worth fusing. Fewer leave lanes or tiles mostly idle."""
 FEW_REGISTERS = 16
 """The number of vector registers up to which a register tile is always two vectors wide."""
+
+
+class _Weights(NamedTuple):
+    """The softmax behind a product's weights, and the kernel that computes its scores."""
+
+    softmax: kernels.SoftmaxOp
+    point: dict[str, Length]
+    """The point of the softmax's kernel that gives the weights, in terms of the product's axes."""
+    scores: Producer
 
 
 @dataclass
@@ -48,65 +58,54 @@ class MakeFlashAttention(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
         found = Contraction.match(op)
-        # Only operands stored in f32 can be lowered. A kernel with `block` sizes is already scheduled, and a
-        # constant one runs only once.
-        if found is None or found.dtype != F32 or not found.is_plain or op.block or op in self.constants:
+        # A kernel with `block` sizes is already scheduled, and a constant one runs only once.
+        if found is None or found.dtype != F32 or found.group != 1 or op.block or op in self.constants:
             return
-        if len(found.stage.lengths) != 1:
-            return
-        (key_axis,) = found.stage.lengths
         for weighted_sum in (found, found.swapped()):
-            weights = weighted_sum.left
-            # Padded weights are not a plain softmax, and constant ones are better computed ahead of the call.
-            if weights.bounds or weights.read.tensor in self.constants:
-                continue
-            softmax = match_softmax(weights.read, key_axis)
-            if softmax is None or not fits_in_one_kernel(op, softmax.scores.kernel):
-                continue
-            if self._try_fuse(weighted_sum, softmax, rewriter):
+            weights = _match_weights(weighted_sum)
+            # Constant weights are better computed ahead of the call.
+            if weights is not None and weights.softmax.kernel not in self.constants:
+                self._try_fuse(weighted_sum, weights, rewriter)
                 return
 
-    def _try_fuse(self, weighted_sum: Contraction, softmax: SoftmaxMatch, rewriter: PatternRewriter) -> bool:
-        """Replace the three kernels with one if that one can be lowered, and tell whether it could.
+    def _try_fuse(self, weighted_sum: Contraction, weights: _Weights, rewriter: PatternRewriter) -> None:
+        """Replace the three kernels with one, if that one can be lowered.
 
         The rewrite is tried on a clone, since only the fused kernel shows which axes index which operands.
         """
         original = weighted_sum.stage.kernel
         lengths = non_unit_axes(original)
         groups = weighted_sum.axis_groups()
-        rows = [name for name in groups.rows if name in lengths]
-        columns = [name for name in groups.columns if name in lengths]
         # The rows index only the weights, and so include the queries. The column runs over the features of
         # the values.
-        if not rows or len(columns) != 1:
-            return False
+        rows = {name: lengths[name] for name in groups.rows if name in lengths}
+        columns = [name for name in groups.columns if name in lengths]
+        if len(columns) != 1:
+            return
         (feature_axis,) = columns
-        # The longest row axis holds the queries, or the last of those that tie.
-        query_axis = max(reversed(rows), key=lambda name: size_hint(lengths[name]))
-        batch_axes = [name for name in lengths if name not in (query_axis, feature_axis)]
+        batch_axes = {name: length for name, length in lengths.items() if name not in (*rows, feature_axis)}
         keys_per_tile, queries_per_tile = self._register_tile()
 
         fused = rewriter.insert(original.clone())
-        softmax_op = _inline_softmax(fused, softmax, feature_axis, keys_per_tile, rewriter)
-        fused_axes = {name: lengths[name] for name in (*batch_axes, query_axis)}
-        replace_axes(fused, fused_axes, unit_axes_at_zero(original))
+        softmax = _inline_softmax(fused, weights, feature_axis, rewriter)
+        softmax.rows = LengthAttr(keys_per_tile)
+        row_axes = _ordered_rows(rows, fresh_name("query", bound_names(fused)))
+        replace_axes(fused, batch_axes | row_axes, unit_axes_at_zero(original))
         drop_proven_guards(fused, rewriter)
 
         attention = Attention.match(fused)
         if attention is None or any(size_hint(length) < MIN_LENGTH for length in attention.lengths):
             rewriter.erase(fused)
-            return False
+            return
 
-        # A task takes one vector of queries, at one point of the batch axes.
+        # A task takes one vector of queries, at one point of the other axes.
         fused.vector = LengthAttr(queries_per_tile)
-        fused.block = IndicesAttr((1,) * len(batch_axes) + (queries_per_tile,))
-        # The new op stands for all the ops of the softmax kernel, so it takes all their source locations.
-        locations = dict.fromkeys(op.location for op in softmax.kernel.body_ops())
-        softmax_op.location = FusedLoc(ArrayAttr(locations), NoneAttr())
+        fused.block = IndicesAttr((1,) * (len(fused.lengths) - 1) + (queries_per_tile,))
         rewriter.replace(original, [], fused.results)
-        rewriter.erase(softmax.kernel)
-        rewriter.erase(softmax.scores.kernel)
-        return True
+        rewriter.erase(weights.softmax.kernel)
+        rewriter.erase(weights.scores.kernel)
+        for operand in (attention.scoring.left, attention.values):
+            _inline_widening(operand, rewriter)
 
     def _register_tile(self) -> tuple[int, int]:
         """Return the numbers of keys and of queries in a register tile that fills most of the registers."""
@@ -118,38 +117,89 @@ class MakeFlashAttention(RewritePattern):
         return max_tile_rows(vectors, self.target), vectors * lanes
 
 
+def _match_weights(weighted_sum: Contraction) -> _Weights | None:
+    """Return the softmax that gives a product its left operand, or None if it cannot be fused into that.
+
+    Nothing else may use the weights or the scores, and the product must sum over each whole row.
+    """
+    read = weighted_sum.left.read
+    kernel = read.tensor.owner
+    consumer = read.kernel
+    # The softmax must be in the reader's block, or fusing would move it into a loop or a branch.
+    if not isinstance(kernel, kernels.KernelOp) or kernel.parent is not consumer.parent:
+        return None
+    found = SoftmaxKernel.match(kernel)
+    if found is None or weighted_sum.left.root is not read or not read.tensor.has_one_use():
+        return None
+    bijection = Bijection.match(found.write, found.write.ranges())
+    if bijection is None or len(weighted_sum.stage.lengths) != 1:
+        return None
+
+    ((summed_axis, term_count),) = weighted_sum.stage.axes.data
+    point = bijection.invert(read.at.data)
+    if point.pop(found.key_axis) != variable(summed_axis) or term_count != found.softmax.volume:
+        return None
+    if any(summed_axis in names(position) for position in point.values()):
+        return None
+
+    for tensor in kernel.inputs():
+        scores = Producer.of_tensor(tensor)
+        if scores is None or not Contraction.match(scores.kernel) or scores.sole_consumer() is not kernel:
+            continue
+        is_read_once = [each.parent_op() for each in scores.readers()] == [found.softmax]
+        if is_read_once and fits_in_one_kernel(consumer, scores.kernel):
+            return _Weights(found.softmax, point, scores)
+    return None
+
+
+def _ordered_rows(rows: dict[str, Length], spare_name: str) -> dict[str, Length]:
+    """Order the axes that share the keys, with the queries last, and any group of heads before them.
+
+    A few rows all count as a group, which takes one pass over the keys, so they get a query axis of length 1.
+    """
+    ordered = dict(sorted(rows.items(), key=lambda item: size_hint(item[1])))
+    is_few = all(isinstance(length, int) and length <= FEW_QUERIES for length in rows.values())
+    return ordered | {spare_name: 1} if is_few else ordered
+
+
 def _inline_softmax(
-    kernel: kernels.KernelOp,
-    softmax: SoftmaxMatch,
-    feature_axis: str,
-    keys_per_tile: int,
-    rewriter: PatternRewriter,
+    kernel: kernels.KernelOp, weights: _Weights, feature_axis: str, rewriter: PatternRewriter
 ) -> kernels.SoftmaxOp:
     """Make the kernel for `weights * values` compute the weights itself, and return its new softmax op.
 
     The old body moves into a stage over `feature_axis`, which the caller must remove from the kernel's axes.
     """
+    source = weights.softmax.kernel
     (weighted_sum,) = kernel.stages()
-    ((summed_axis, key_count),) = weighted_sum.axes.data
-    weights_read = next(read for read in kernel.reads() if read.tensor.owner is softmax.kernel)
-    key_axis = fresh_name("key", bound_names(kernel))
+    (summed_axis,) = weighted_sum.lengths
+    weights_read = next(read for read in kernel.reads() if read.tensor.owner is source)
 
     old_body = detach_ops(kernel.body.block)
-    body = BodyBuilder(kernel.body.block)
-    softmax_op = body.softmax({key_axis: key_count}, keys_per_tile, softmax.flags)
-    feature_loop = body.stage({feature_axis: kernel.lengths[feature_axis]}, serial=True)
+    feature_loop = BodyBuilder(kernel.body.block).stage(
+        {feature_axis: kernel.lengths[feature_axis]}, serial=True
+    )
     feature_loop.block.add_ops(old_body)
     feature_loop.end()
-    rewriter.replace(weights_read, kernels.PickOp.of(softmax_op.result, variable(summed_axis)))
+    first = kernel.body.block.first_op
+    assert first is not None
+    softmax = clone_ops(source, [weights.softmax], weights.point, before=first)[weights.softmax.result].owner
+    assert isinstance(softmax, kernels.SoftmaxOp)
+    rewriter.replace(weights_read, kernels.PickOp.of(softmax.result, variable(summed_axis)))
+    weights.scores.inline([read for read in weights.scores.readers() if read.kernel is kernel], rewriter)
+    return softmax
 
-    # The softmax's body computes one score. Its yield comes first, to give the clones a place to go.
-    scores = softmax.scores
-    score_indices = [substitute(index, {summed_axis: variable(key_axis)}) for index in softmax.score_indices]
-    end = kernels.YieldOp.create()
-    softmax_op.body.block.add_op(end)
-    clones = clone_ops(scores.kernel, scores.computing_ops(), scores.point(score_indices), before=end)
-    end.operands = [clones[scores.write.value]]
-    return softmax_op
+
+def _inline_widening(operand: Operand, rewriter: PatternRewriter) -> None:
+    """Read the keys or the values from the narrow tensor that they are cast from, if there is one."""
+    producer = Producer.of_tensor(operand.read.tensor)
+    if producer is None or operand.root is not operand.read or not producer.keeps_indices_small(operand.read):
+        return
+    match producer.computing_ops():
+        case [kernels.ReadOp() as source, kernels.ApplyOp() as cast] if cast.function.data == "cast":
+            if kernels.dtype_of(source.result) in HALVES:
+                wrap_in_decode(operand.read, rewriter)
+                producer.inline([operand.read], rewriter)
+                producer.erase_if_unused(rewriter)
 
 
 @dataclass(frozen=True)

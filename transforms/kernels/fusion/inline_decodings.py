@@ -12,15 +12,13 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
-from xdsl.rewriter import InsertPoint
 
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.transforms.axes.analysis.constants import MAX_WIDENED_ELEMENTS, MIN_COMPRESSION
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.contractions import Contraction, is_formula
-from ngraph.transforms.kernels.builder import BodyBuilder
-from ngraph.transforms.kernels.editing import simplify_kernel
+from ngraph.transforms.kernels.editing import simplify_kernel, wrap_in_decode
 from ngraph.transforms.kernels.fusion.inlining import Producer
 from ngraph.transforms.kernels.layout.layouts import is_in_lookup
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -42,7 +40,7 @@ class InlineDecoding(RewritePattern):
         contraction = Contraction.match(op)
         for operand in (contraction.left, contraction.right) if contraction else ():
             if operand.root is operand.read and self._decoding_of(operand.read):
-                _wrap_in_decode(operand.read, rewriter)
+                wrap_in_decode(operand.read, rewriter)
                 break
 
         # Each round may uncover the decodings of the scales and the zero points.
@@ -73,16 +71,6 @@ class InlineDecoding(RewritePattern):
         stored_bytes = sum(size_hint(kernels.type_of(x).nbytes) for x in producer.kernel.inputs())
         is_compressed = 0 < MIN_COMPRESSION * stored_bytes <= size_hint(decoded.nbytes)
         return producer if is_compressed and size_hint(decoded.size) > MAX_WIDENED_ELEMENTS else None
-
-
-def _wrap_in_decode(read: kernels.ReadOp, rewriter: PatternRewriter) -> None:
-    decode = kernels.DecodeOp.around(read.result.type)
-    rewriter.insert(decode, InsertPoint.before(read))
-    read.result.replace_all_uses_with(decode.result)
-    assert read.parent is not None
-    read.parent.detach_op(read)
-    body = BodyBuilder(decode.body.block)
-    body.end(body.add(read))
 
 
 @dataclass(frozen=True)

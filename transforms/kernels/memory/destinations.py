@@ -5,7 +5,8 @@ computes the value writes it straight there, so variables and carried values are
 would destroy a value that is still live, a copy at the end of the body comes between.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
@@ -21,7 +22,7 @@ from ngraph.dialects.tensors import measured_in
 from ngraph.transforms.kernels.analysis.in_place import can_write_in_place
 from ngraph.transforms.kernels.builder import copy_of
 
-_OPS_THAT_MAY_ABORT = (
+OPS_THAT_MAY_ABORT = (
     kernels.LookupOp,
     kernels.RequireOp,
     kernels.MeasureOp,
@@ -52,11 +53,15 @@ def allocate(type: Attribute, rewriter: PatternRewriter) -> SSAValue:
     return rewriter.insert(kernels.AllocOp.create(result_types=[type])).result
 
 
+@dataclass
 class CopyUnsafeUpdates(RewritePattern):
     """Insert a copy before a terminator for each update that its kernel cannot safely make in place.
 
     This also upholds a call's commit point: no variable is written while an op that may abort is yet to run.
     """
+
+    in_place: Collection[Operation]
+    """The kernels that are already known to be safe, and cannot fail."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.ReturnOp | kernels.NextOp, rewriter: PatternRewriter) -> None:
@@ -66,11 +71,19 @@ class CopyUnsafeUpdates(RewritePattern):
         # Only a return updates variables. A loop's carried values are not seen after an abort.
         last_abort = -1
         if isinstance(op, func.ReturnOp):
-            abort_times = [time for inner, time in times.items() if isinstance(inner, _OPS_THAT_MAY_ABORT)]
+            safe = {inner for kernel in self.in_place for inner in kernel.walk()}
+            aborting = [
+                inner for inner in times if isinstance(inner, OPS_THAT_MAY_ABORT) and inner not in safe
+            ]
+            abort_times = [times[inner] for inner in aborting]
             last_abort = max(abort_times, default=-1)
 
         for position, (new, old) in enumerate(zip(op.operands, overwritten_values(op), strict=False)):
-            if old is not None and _needs_copy(new, old, times, last_abort):
+            if (
+                old is not None
+                and new.owner not in self.in_place
+                and _needs_copy(new, old, times, last_abort)
+            ):
                 copy = rewriter.insert(copy_of(new))
                 op.operands[position] = copy.results[0]
 

@@ -8,6 +8,7 @@ become trailing arguments that the caller provides, or update its variables in p
 are at the layout level.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -20,6 +21,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
 from ngraph.dialects.functions import functions_by_name
 from ngraph.dialects.symbolic.ranges import simplify
+from ngraph.dialects.walking import ops_of
 from ngraph.transforms.kernels.editing import detach_ops
 from ngraph.transforms.kernels.memory.destinations import (
     BufferizeControlFlow,
@@ -27,6 +29,7 @@ from ngraph.transforms.kernels.memory.destinations import (
     CopyUnsafeUpdates,
     allocate,
 )
+from ngraph.transforms.kernels.memory.in_place_updates import InPlaceUpdates
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 MAX_WORDS_IN_NAME = 4
@@ -78,8 +81,10 @@ def _move_into_function(kernel: kernels.KernelOp, inputs: list[SSAValue], name: 
 class OutlineKernel(RewritePattern):
     """Replace a kernel with allocations for its results and the launch of a new function."""
 
-    def __init__(self, module: ModuleOp) -> None:
+    def __init__(self, module: ModuleOp, chains: Iterable[Sequence[SSAValue]]) -> None:
+        """Each chain has the successive values of a tensor that is updated in place."""
         self._module = module
+        self._chains = {value: chain for chain in chains for value in chain}
         self._taken_names = set(functions_by_name(module))
         self._numbers = count()
         self._buffers: dict[SSAValue, SSAValue] = {}
@@ -107,7 +112,8 @@ class OutlineKernel(RewritePattern):
 
     def _buffer_for(self, result: SSAValue, rewriter: PatternRewriter) -> SSAValue:
         if result not in self._buffers:
-            self._buffers |= dict.fromkeys(kernels.aliases_of(result), allocate(result.type, rewriter))
+            aliases = self._chains.get(result) or kernels.aliases_of(result)
+            self._buffers |= dict.fromkeys(aliases, allocate(result.type, rewriter))
         return self._buffers[result]
 
 
@@ -143,6 +149,11 @@ class OutlineKernels(Pass):
     level = LAYOUT
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [CopyUnsafeUpdates()], repeat=False)
-        rewrite(module, [OutlineKernel(module), BufferizeCollect(), EraseJoin()], repeat=False)
+        in_place = InPlaceUpdates()
+        for terminator in (*ops_of(func.ReturnOp, module), *ops_of(kernels.NextOp, module)):
+            in_place.claim(terminator)
+        rewrite(module, [CopyUnsafeUpdates(in_place.kernels)], repeat=False)
+        rewrite(
+            module, [OutlineKernel(module, in_place.chains), BufferizeCollect(), EraseJoin()], repeat=False
+        )
         rewrite(module, [BufferizeControlFlow(), BufferizeResults()], repeat=False)

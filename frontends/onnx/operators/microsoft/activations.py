@@ -3,7 +3,7 @@
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import FLOAT_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.operands import add_bias
+from ngraph.frontends.onnx.operators.operands import add_bias
 from ngraph.frontends.positional import activations
 
 _TYPES = {"T": FLOAT_TYPES}

@@ -12,8 +12,9 @@ from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import BYTE_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.heads import Scoring, attend, head_count, split_heads
-from ngraph.frontends.onnx.operators.microsoft.operands import (
+from ngraph.frontends.onnx.operators.heads import Scoring, attend, head_count, merge_heads, split_heads
+from ngraph.frontends.onnx.operators.microsoft.quantized_products import Quantized, scaled_matmul
+from ngraph.frontends.onnx.operators.operands import (
     add_bias,
     are_given_together,
     broadcastable,
@@ -21,9 +22,7 @@ from ngraph.frontends.onnx.operators.microsoft.operands import (
     shape_with_rank,
     with_shape,
 )
-from ngraph.frontends.onnx.operators.microsoft.quantized_products import Quantized, scaled_matmul
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
-from ngraph.frontends.positional.patterns import diagonal_numbers
 from ngraph.frontends.positional.rearranging import divide_exactly
 from ngraph.support.dtypes import I32
 
@@ -74,14 +73,10 @@ def _attend(
     if node.optional(mask) is not None:
         penalty = build.full([], node.number("mask_filter_value", _DEFAULT_MASK_FILTER), dtype_of(query))
         biases.append(where(_is_unpadded(node, mask, batch, queries, keys), 0, penalty).value)
-    is_visible = None
-    if node.flag("unidirectional"):
-        # The queries are the last of the keys' steps.
-        diagonals = build.expr(diagonal_numbers(build, queries, keys))
-        is_causal = diagonals <= build.evaluator.tensor(keys - queries)
-        is_visible = build.unsqueeze(is_causal.value, [0, 1])
-    scoring = Scoring(node.number("scale", 0), biases=biases, is_visible=is_visible)
-    return attend(build, query, key, value, scoring)
+    # The queries are the last of the keys' steps.
+    highest = keys - queries if node.flag("unidirectional") else None
+    scoring = Scoring(node.number("scale", 0), biases=biases, highest=highest)
+    return merge_heads(build, attend(build, query, key, value, scoring))
 
 
 # Self-attention that includes the projection of its input.

@@ -6,7 +6,7 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv
 from ngraph.dialects.tensor_axes import DequantizeOp, Expr, type_of
 from ngraph.frontends.onnx.declarations import declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.operands import add_bias, with_shape
+from ngraph.frontends.onnx.operators.operands import add_bias, with_shape
 from ngraph.frontends.onnx.operators.quantization import dequantize_blocks, integer_codes
 from ngraph.frontends.positional import (
     Invalid,

@@ -8,7 +8,7 @@ from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import BYTE_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.operators.microsoft.normalization import DEFAULT_EPSILON
-from ngraph.frontends.onnx.operators.microsoft.operands import (
+from ngraph.frontends.onnx.operators.operands import (
     are_given_together,
     shape_with_rank,
     with_shape,

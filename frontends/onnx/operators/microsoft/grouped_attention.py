@@ -14,14 +14,14 @@ from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.heads import Scoring, attend, head_count, split_heads
-from ngraph.frontends.onnx.operators.microsoft.operands import (
+from ngraph.frontends.onnx.operators.heads import Scoring, attend, head_count, merge_heads, split_heads
+from ngraph.frontends.onnx.operators.microsoft.rotary import rotate
+from ngraph.frontends.onnx.operators.operands import (
     are_given_together,
     broadcastable,
     shape_with_rank,
     with_shape,
 )
-from ngraph.frontends.onnx.operators.microsoft.rotary import rotate
 from ngraph.frontends.positional import Invalid, dtype_of, shape_of
 from ngraph.support.dtypes import I64
 
@@ -78,11 +78,11 @@ def group_query_attention(node: Node) -> Sequence[SSAValue]:
         scale=node.number("scale", 0),
         soft_cap=_soft_cap(node),
         biases=_biases(node, [batch, heads, steps, total], capacity),
-        is_visible=_is_visible(node, positions, ends, capacity),
+        conditions=[_is_visible(node, positions, ends, capacity)],
         sinks=_sinks(node, heads),
         is_safe=True,
     )
-    return [attend(build, query, key, value, scoring), key, value]
+    return [merge_heads(build, attend(build, query, key, value, scoring)), key, value]
 
 
 def _by_head(node: Node) -> list[SSAValue]:

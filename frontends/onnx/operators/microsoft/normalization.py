@@ -8,8 +8,8 @@ from ngraph.dialects.operators import sqrt
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import FLOAT_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.operands import add_bias, per_feature, shape_with_rank
 from ngraph.frontends.onnx.operators.normalization import inverse_rms_statistic, rms_normalization
+from ngraph.frontends.onnx.operators.operands import add_bias, per_feature, shape_with_rank
 from ngraph.frontends.positional import dtype_of, normalization, shape_of
 
 DEFAULT_EPSILON = 1e-12

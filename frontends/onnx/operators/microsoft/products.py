@@ -11,7 +11,7 @@ from ngraph.frontends.onnx.declarations import FLOAT_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
 from ngraph.frontends.onnx.operators.convolutions import convolution
 from ngraph.frontends.onnx.operators.linear_algebra import gemm
-from ngraph.frontends.onnx.operators.microsoft.operands import shape_with_rank, with_shape
+from ngraph.frontends.onnx.operators.operands import shape_with_rank, with_shape
 from ngraph.frontends.positional import Invalid, activations, shape_of
 from ngraph.frontends.positional.checking import one_of
 

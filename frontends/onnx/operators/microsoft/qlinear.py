@@ -11,7 +11,7 @@ from ngraph.dialects.operators import sigmoid, where
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import BYTE_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.operands import optional_scalar
+from ngraph.frontends.onnx.operators.operands import optional_scalar
 from ngraph.frontends.onnx.operators.pools import average_pool
 from ngraph.frontends.onnx.operators.quantization import dequantize_linear, quantize_linear
 from ngraph.frontends.positional import Invalid, activations, dtype_of, names_of, normalize_axis, shape_of

@@ -7,8 +7,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.onnx.declarations import BYTE_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates
-from ngraph.frontends.onnx.operators.microsoft.operands import shape_with_rank, with_shape
 from ngraph.frontends.onnx.operators.microsoft.quantized_products import Quantized, dynamic_matmul
+from ngraph.frontends.onnx.operators.operands import shape_with_rank, with_shape
 from ngraph.frontends.onnx.operators.recurrent import Layer, Projection
 from ngraph.frontends.positional import shape_of
 

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.declarations import BYTE_TYPES, declare
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.operands import (
+from ngraph.frontends.onnx.operators.operands import (
     add_bias,
     are_given_together,
     optional_scalar,

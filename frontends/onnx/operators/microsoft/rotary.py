@@ -6,8 +6,8 @@ from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.frontends.onnx.declarations import declare
 from ngraph.frontends.onnx.node import Node, translates_in_f32
-from ngraph.frontends.onnx.operators.microsoft.heads import merge_heads, split_heads
-from ngraph.frontends.onnx.operators.microsoft.operands import shape_with_rank, with_shape
+from ngraph.frontends.onnx.operators.heads import merge_heads, split_heads
+from ngraph.frontends.onnx.operators.operands import shape_with_rank, with_shape
 from ngraph.frontends.positional import Invalid, PositionalBuilder, shape_of
 from ngraph.frontends.positional.rearranging import divide_exactly
 from ngraph.frontends.positional.selection import take_from_start

@@ -47,7 +47,7 @@ def _panel_width(kernel: KernelOp) -> int:
     return kernel.tile_sizes[1] if kernel.tile else kernel.width
 
 
-def _read_operand(operand: Operand, point: Point) -> SSAValue:
+def read_operand(operand: Operand, point: Point) -> SSAValue:
     """Return an operand's value at a point, which is zero outside its bounds."""
     # The root is the outermost guard around the operand's read, or the read itself if it has none.
     point.lower([operand.root])
@@ -75,7 +75,7 @@ def pack_panel(contraction: Contraction, point: Point, first_column: Length, vec
 
         def copy_vector(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
             at = point.along(column.name, position, kernel.width, mask)
-            at.store(_read_operand(contraction.right, at), packed, start + position - first_column)
+            at.store(read_operand(contraction.right, at), packed, start + position - first_column)
             return ()
 
         for_each_vector(build, vectors, column.length, kernel.width, copy_vector)
@@ -176,7 +176,7 @@ def pack_rows(
 
         def copy_lanes(mask: SSAValue | None) -> Carried:
             at = point.along(row.name, first_row + build.lane(MAX_TILE_ROWS), MAX_TILE_ROWS, mask)
-            build.store(_read_operand(contraction.left, at), packed, destination)
+            build.store(read_operand(contraction.left, at), packed, destination)
             return ()
 
         ahead = point.at({row.name: first_row}).resolve(read.offset + PREFETCH_DISTANCE * term_stride)

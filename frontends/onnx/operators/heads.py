@@ -1,4 +1,4 @@
-"""The one formula of ONNX Runtime's attention operators, in the form that `fuse-attention` makes a kernel of.
+"""The one formula of the attention operators, ONNX's own and those of ONNX Runtime.
 
 Queries, keys and values have the axes [batch, heads, steps, features] here. Masks and biases broadcast to
 [batch, heads, queries, keys].
@@ -15,7 +15,6 @@ from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr
 from ngraph.frontends.onnx.node import Node
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, shape_of
-from ngraph.frontends.positional.normalization import softmax
 from ngraph.frontends.positional.rearranging import divide_exactly
 from ngraph.support.dtypes import I64
 
@@ -49,8 +48,11 @@ class Scoring:
     soft_cap: float = 0
     """The bound that a tanh puts on the scores, or 0 for none."""
     biases: Sequence[SSAValue] = ()
-    is_visible: SSAValue | None = None
-    """Whether each query may attend to each key."""
+    conditions: Sequence[SSAValue] = ()
+    """Masks that tell whether each query may attend to each key."""
+    lowest: Length | None = None
+    highest: Length | None = None
+    """The bounds on `j - i`, if query i sees only a band of the keys j. They would hide a sink."""
     sinks: SSAValue | None = None
     """The score of one more key for each head, which takes a share of the weight and adds nothing."""
     is_safe: bool = False
@@ -60,7 +62,7 @@ class Scoring:
 def attend(
     build: PositionalBuilder, query: SSAValue, key: SSAValue, value: SSAValue, scoring: Scoring
 ) -> SSAValue:
-    """Return the attention's result with its heads merged. Consecutive query heads may share a key head."""
+    """Return the attention's result for each head. Consecutive query heads may share a key head."""
     batch, heads, queries, features = shape_of(query)
     _, key_heads, keys, _ = shape_of(key)
     group_size = heads // key_heads
@@ -75,7 +77,6 @@ def attend(
         """Append zeros for the sink to an axis of keys. As an ordinary key, it needs no other softmax."""
         if scoring.sinks is None:
             return x
-        # `fuse-attention` does not take a padded operand, so the zeros are joined on.
         shape = list(shape_of(x))
         shape[axis] = 1
         return build.concat([x, build.full(shape, 0, dtype_of(x))], axis)
@@ -93,12 +94,12 @@ def attend(
         scores = tanh(scores / scoring.soft_cap) * scoring.soft_cap
     for bias in scoring.biases:
         scores = scores + for_all_keys(bias)
-    if scoring.is_visible is not None:
-        scores = where(for_all_keys(scoring.is_visible), scores, -math.inf)
+    for is_visible in scoring.conditions:
+        scores = where(for_all_keys(is_visible), scores, -math.inf)
     if scoring.sinks is not None:
         is_sink = build.expr(build.arange(keys + 1, I64)) == build.evaluator.tensor(keys)
         scores = where(is_sink, grouped(build.reshape(scoring.sinks, [1, heads, 1, 1])), scores)
 
-    weights = softmax(build.named, scores.value, build.axes_at(scores.value, [-1]), scoring.is_safe)
-    y = build.matmul(weights, build.unsqueeze(with_sink(value, 2), [2]))
-    return merge_heads(build, build.reshape(y, [batch, heads, queries, shape_of(value)[-1]]))
+    values = build.unsqueeze(with_sink(value, 2), [2])
+    y = build.attention(scores.value, values, scoring.lowest, scoring.highest, scoring.is_safe)
+    return build.reshape(y, [batch, heads, queries, shape_of(value)[-1]])

@@ -1,33 +1,33 @@
-"""The loops of flash attention on a CPU: an online softmax, which never holds all the scores.
+"""Flash attention for many queries, as in a prompt or an encoder.
 
     for each vector of queries (a task):
         pack them; totals = 0
-        for each chunk of keys:
+        for each chunk of the keys that they see:
             scores = keys x queries, in register tiles; then their scale and mask, and the maximum so far
             weights = exp(scores - maximum) / the number of keys, rounded up to a power of two
             totals = totals, scaled down to the new maximum, + values x weights
         totals / the sum of the weights, transposed; then the epilogue
 
-Each lane is a query, so no step works across lanes, and the keys and the values are read where they lie.
+Each lane is a query, so no step works across lanes. Keys and values of f32 are read where they lie. Any others
+are widened into scratch memory, a chunk at a time.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.dialects import math as math_ops
-from xdsl.dialects.builtin import f32, i32
+from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
-from ngraph.dialects import kernels, loops
+from ngraph.dialects import loops
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum, size_hint
-from ngraph.support.dtypes import F32
-from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
-from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, transpose
+from ngraph.transforms.conversion.kernels_to_loops.cpu.attention.task import AttentionTask
+from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, read_operand, transpose
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
     Span,
     chunk,
@@ -36,52 +36,49 @@ from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
 )
 from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.contractions import Operand
-from ngraph.transforms.loops.builder import Carried, LoopBuilder
+from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.values import with_lanes
 
 TILES_PER_CHUNK = 22
 """The number of register tiles of keys whose scores are held at once."""
 SQUARE_SIDE = 8
 """The side of the squares in which the totals are transposed."""
-F32_EXPONENT_MASK = 0x7F800000
 
 
-def lower_attention(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
-    """Build an attention kernel's loops. `memory` maps each of its buffers to a memref."""
-    attention = Attention.match(kernel)
-    one_vector_of_queries = (*[1] * (len(kernel.lengths) - 1), kernel.width)
-    if attention is None or kernel.width < SQUARE_SIDE or kernel.block_sizes != one_vector_of_queries:
-        raise error_at(kernel, "has a softmax, but is not attention as fuse-attention leaves it")
+def lower_many_queries(attention: Attention, origin: Point) -> None:
+    kernel = attention.softmax.kernel
+    build = origin.build
     *batch_lengths, query_count = kernel.lengths.values()
 
     def task(spans: list[Span]) -> None:
         *batch_positions, query_vector = (build.let(span.first) for span in spans)
-        point = Point(build, memory, dict(zip(kernel.lengths, batch_positions, strict=False)))
-        _AttentionTask(attention, point, query_vector).lower()
+        point = origin.at(dict(zip(kernel.lengths, batch_positions, strict=False)))
+        _ManyQueriesTask(attention, point, query_vector).lower()
 
     steps = [*batch_lengths, ceildiv(query_count, kernel.width)]
     for_each_block(build, steps, [1] * len(steps), bool(kernel.parallel), task)
 
 
-class _AttentionTask:
+class _Matrix(NamedTuple):
+    """A chunk of the keys or of the values, as f32 that a pointer can walk."""
+
+    pointer_to: Callable[[Length, Length], SSAValue]
+    """A function from a key's position in the chunk, and a feature's, to that element's memory."""
+    key_step: Length
+    feature_step: Length
+
+
+class _ManyQueriesTask(AttentionTask):
     """The state of lowering attention for one vector of queries.
 
     Its scratch arrays are made of rows that are one vector wide, with a lane for each query.
     """
 
     def __init__(self, attention: Attention, point: Point, query_vector: Length) -> None:
-        self.attention = attention
-        self.point = point
-        self.build = build = point.build
-        kernel = attention.softmax.kernel
-        self.query = kernel.axes.data[-1]
-        self.key = attention.softmax.axes.data[0]
-        self.value_key = attention.weighted_sum.axes.data[0]
-        """The axis that counts the keys in the product with the values."""
-        self.feature = attention.feature_loop.axes.data[0]
-        # `Attention.match` accepts only a constant number of features, so this hint is exact.
-        self.feature_count = size_hint(self.feature.length)
-        self.width = kernel.width
+        super().__init__(attention, point)
+        build = self.build
+        self.query = attention.query
+        self.width = attention.softmax.kernel.width
         self.tile_rows = attention.softmax.tile_rows
         self.chunk_size = TILES_PER_CHUNK * self.tile_rows
         self.row_type = with_lanes(f32, self.width)
@@ -94,28 +91,19 @@ class _AttentionTask:
         self.total_rows = ceildiv(self.feature_count, SQUARE_SIDE) * SQUARE_SIDE + self.tile_rows
         self.totals = build.scratch(f32, self.total_rows * self.width)
         """The weighted sum of the values, a row for each feature. The last square or tile may overhang."""
-        self.weight_scale = self._weight_scale()
-
-    def _weight_scale(self) -> SSAValue:
-        """Return a power of two that keeps the weights' sum at most 1, so that the totals cannot overflow."""
-        build = self.build
-        # Clearing the fraction bits of 2n - 1 leaves n rounded up to a power of two.
-        bound = build.convert(build.index(2 * self.key.length - 1), f32)
-        exponent = build.apply(arith.AndIOp, build.bitcast(bound, i32), F32_EXPONENT_MASK)
-        scale = build.apply(arith.DivfOp, 1, build.bitcast(exponent, f32))
-        return build.broadcast(scale, self.width)
 
     def lower(self) -> None:
         build = self.build
         build.for_each(0, self.total_rows, lambda row: self._store_row(self.zero, self.totals, row))
+        keys = self.visible_keys(self.query.name, self.queries)
+
+        def add_chunk(number: Length, carried: Carried) -> Carried:
+            first, count = chunk(build, number, self.chunk_size, keys.steps)
+            return self._add_chunk(Span(build.let(keys.first + first), count), *carried)
+
         initial = [build.constant(-math.inf, self.row_type), self.zero]
-        chunks = ceildiv(self.key.length, self.chunk_size)
-        _, weight_sum = build.loop(0, chunks, self._add_chunk, initial)
-        if not isinstance(self.key.length, int):  # With no keys the result is zero, and not 0 / 0.
-            weight_sum = build.select(build.compare("eq", build.index(self.key.length), 0), 1, weight_sum)
-        if self.attention.softmax.safe:  # So it is if every score is -inf, which leaves no weight.
-            weight_sum = build.select(build.compare("oeq", weight_sum, 0), 1, weight_sum)
-        self._lower_epilogue(self._positive_if_lenient(weight_sum, otherwise=1))
+        _, weight_sum = build.loop(0, ceildiv(keys.steps, self.chunk_size), add_chunk, initial)
+        self._finish(self.divisor(weight_sum))
 
     def _load_row(self, memory: SSAValue, row: Length) -> SSAValue:
         return self.build.load(memory, row * self.width, self.row_type)
@@ -123,102 +111,105 @@ class _AttentionTask:
     def _store_row(self, value: SSAValue, memory: SSAValue, row: Length) -> None:
         self.build.store(self.build.broadcast(value, self.width), memory, row * self.width)
 
-    def _add_chunk(self, number: Length, carried: Carried) -> Carried:
-        """Add one chunk of keys to the totals. The loop carries each query's maximum and sum of weights."""
+    def _add_chunk(self, keys: Span, old_maximum: SSAValue, old_weight_sum: SSAValue) -> Carried:
+        """Add one chunk of keys to the totals. Return each query's maximum and sum of weights so far."""
         build = self.build
-        old_maximum, old_weight_sum = carried
-        keys = chunk(build, number, self.chunk_size, self.key.length)
+        key_matrix = self._as_matrix(self.attention.scoring.left, self.key.name, self.depth, keys)
 
         def score_tile(tile: Length) -> None:
-            self._score_tile(keys.first, tile * self.tile_rows)
+            self._score_tile(key_matrix, keys, tile * self.tile_rows)
 
         def finish_scores(row: Length, maximum: Carried) -> Carried:
-            return [build.apply(arith.MaximumfOp, maximum[0], self._finish_scores(keys.first, row))]
+            return [build.apply(arith.MaximumfOp, maximum[0], self._finish_row(keys.first, row))]
 
         build.for_each(0, ceildiv(keys.steps, self.tile_rows), score_tile)
         (maximum,) = build.loop(0, keys.steps, finish_scores, [old_maximum])
-        # While every score is -inf, subtracting the maximum would give NaN.
-        shift = build.select(build.compare("oeq", maximum, -math.inf), 0, maximum)
-
-        def shifted_exp(score: SSAValue) -> SSAValue:
-            return build.apply(math_ops.ExpOp, build.apply(arith.SubfOp, score, shift))
+        shift = self.shift(maximum)
 
         def weigh(row: Length, weight_sum: Carried) -> Carried:
-            unscaled = shifted_exp(self._load_row(self.scores, row))
-            weight = build.apply(arith.MulfOp, unscaled, self.weight_scale)
-            self._store_row(self._positive_if_lenient(weight, otherwise=0), self.scores, row)
+            weight = self.weight(self._load_row(self.scores, row), shift)
+            self._store_row(self.positive_if_lenient(weight, otherwise=0), self.scores, row)
             return [build.apply(arith.AddfOp, weight_sum[0], weight)]
 
-        rescale = shifted_exp(old_maximum)  # This brings the earlier chunks' sums down to the new maximum.
+        # This brings the earlier chunks' sums down to the new maximum.
+        rescale = self.shifted_exp(old_maximum, shift)
         (chunk_weight_sum,) = build.loop(0, keys.steps, weigh, [self.zero])
-        self._add_values(keys, self._positive_if_lenient(rescale, otherwise=0))
+        self._add_values(keys, self.positive_if_lenient(rescale, otherwise=0))
         return [maximum, build.apply(math_ops.FmaOp, old_weight_sum, rescale, chunk_weight_sum)]
 
-    def _positive_if_lenient(self, weight: SSAValue, otherwise: float) -> SSAValue:
-        """Replace a weight of NaN or zero with `otherwise`, if the softmax is lenient.
+    def _as_matrix(self, operand: Operand, key_axis: str, feature: Axis, keys: Span) -> _Matrix:
+        """Return a chunk of an operand: where it lies if that can be, and otherwise as a copy."""
+        build = self.build
 
-        A lenient softmax gives zeros in place of NaN, as where every score is -inf. A query with a NaN
-        weight, or with no weight at all, then gets the sum of its values times zero.
-        """
-        if not self.attention.softmax.lenient:
-            return weight
-        return self.build.select(self.build.compare("ogt", weight, 0), weight, otherwise)
+        def at(key: Length, position: Length) -> Point:
+            return self.point.at({key_axis: keys.first + key, feature.name: position})
+
+        key_step = operand.step(key_axis)
+        feature_step = operand.step(feature.name)
+        if operand.root is operand.read and key_step is not None and feature_step is not None:
+            return _Matrix(lambda *place: at(*place).pointer_to(operand.read), key_step, feature_step)
+
+        row_length = size_hint(feature.length)
+        copy = build.scratch(f32, self.chunk_size * row_length)
+
+        def copy_row(key: Length) -> None:
+            def copy_vector(position: Length, mask: SSAValue | None, _: Carried) -> Carried:
+                lanes = at(key, 0).along(feature.name, position, self.width, mask)
+                lanes.store(read_operand(operand, lanes), copy, key * row_length + position)
+                return ()
+
+            for_each_vector(
+                build, Span(0, ceildiv(row_length, self.width)), row_length, self.width, copy_vector
+            )
+
+        build.for_each(0, keys.steps, copy_row)
+        return _Matrix(lambda key, position: build.view(copy, key * row_length + position), row_length, 1)
 
     def _microkernel(
-        self, operand: Operand, rows: Sequence[Point], summed: Axis, panel: SSAValue, sums: Carried
+        self, rows: Sequence[SSAValue], step: Length, count: Length, panel: SSAValue, sums: Carried
     ) -> Carried:
-        """Add the product of an operand's rows and a scratch array onto `sums`, summing along one axis."""
+        """Add the product of some rows and a scratch array onto `sums`. Each row has `count` terms."""
         build = self.build
-        row_pointers = [row.pointer_to(operand.read) for row in rows]
-        count = build.index(summed.length)
-        # `Attention.match` has checked that the stride is fixed, so the step is never None.
-        row_step = build.index(operand.step(summed.name) or 0)
-        panel_step = build.index(self.width)
         no_prefetch = [panel, build.index(0)]  # The panel is in the cache already.
-        operands = [count, row_step, panel, panel_step, *no_prefetch, *row_pointers, *sums]
+        operands = [
+            build.index(count),
+            build.index(step),
+            panel,
+            build.index(self.width),
+            *no_prefetch,
+            *rows,
+            *sums,
+        ]
         op = loops.ContractOp.create(operands=operands, result_types=[self.row_type] * len(rows))
         build.insert(op)
         return op.results
 
-    def _score_tile(self, chunk_start: Length, first_row: Length) -> None:
+    def _score_tile(self, matrix: _Matrix, keys: Span, first_row: Length) -> None:
         """Multiply one register tile of keys by the queries. Keys past the end repeat the last one."""
         build = self.build
-        scoring = self.attention.scoring
-        depth = scoring.stage.axes.data[0]
-        first_key = chunk_start + first_row
-        keys = [build.let(minimum(first_key + r, self.key.length - 1)) for r in range(self.tile_rows)]
-        rows = [self.point.at({self.key.name: key, depth.name: 0}) for key in keys]
+        positions = [build.let(minimum(first_row + r, keys.steps - 1)) for r in range(self.tile_rows)]
+        rows = [matrix.pointer_to(position, 0) for position in positions]
 
         # The next tile's keys and this tile's values lie too far apart for the hardware to prefetch.
         def prefetch(key: Length) -> None:
-            self._prefetch_row(scoring.left, depth, {self.key.name: key + self.tile_rows})
-            self._prefetch_row(self.attention.values, self.feature, {self.value_key.name: key})
+            self.prefetch_row(self.attention.scoring.left, self.depth, {self.key.name: key + self.tile_rows})
+            self.prefetch_row(self.attention.values, self.feature, {self.value_key.name: key})
 
-        build.for_each(first_key, self.tile_rows, prefetch)
-        scores = self._microkernel(scoring.left, rows, depth, self.packed_queries, [self.zero] * len(rows))
+        build.for_each(keys.first + first_row, self.tile_rows, prefetch)
+        zeros = [self.zero] * len(rows)
+        scores = self._microkernel(rows, matrix.feature_step, self.depth_count, self.packed_queries, zeros)
         for r, score in enumerate(scores):
             self._store_row(score, self.scores, first_row + r)
 
-    def _prefetch_row(self, operand: Operand, along: Axis, row: dict[str, Length]) -> None:
-        """Prefetch each cache line of one key's or one value's features, if they are contiguous."""
-        if operand.step(along.name) != 1:
-            return
-        for position in range(0, size_hint(along.length), CACHE_LINE // F32.itemsize):
-            point = self.point.at(row | {along.name: position})
-            self.build.prefetch(point.values[operand.read.tensor], point.resolve(operand.read.offset))
-
-    def _finish_scores(self, chunk_start: Length, row: Length) -> SSAValue:
-        """Pass one key's scores through the rest of the softmax's body, in place, and return them."""
+    def _finish_row(self, chunk_start: Length, row: Length) -> SSAValue:
+        """Turn one key's dot products into scores, in place, and return them."""
         build = self.build
-        stage = self.attention.scoring.stage
         mask = None
         if self.queries.steps != self.width:
             mask = build.lane_mask(build.index(self.queries.steps), self.width)
         at = self.point.at({self.key.name: chunk_start + row})
         at = at.along(self.query.name, self.queries.first + build.lane(self.width), self.width, mask)
-        # The rest of the body finds the dot product in `values`, as if its stage had been lowered.
-        at.values[stage.results[0]] = self._load_row(self.scores, row)
-        (scores,) = at.lower(op for op in self.attention.softmax.body.ops if op is not stage)
+        scores = self.finish_scores(self._load_row(self.scores, row), at)
         self._store_row(scores, self.scores, row)
         return scores
 
@@ -235,26 +226,25 @@ class _AttentionTask:
         """Set `totals = totals * rescale + values x weights`, a register tile of features at a time."""
         build = self.build
         height = self._value_tile_height()
-        summed = Axis(self.value_key.name, keys.steps)
+        matrix = self._as_matrix(self.attention.values, self.value_key.name, self.feature, keys)
 
         def add_tile(tile: Length) -> None:
             first = tile * height
             features = [build.let(minimum(first + r, self.feature_count - 1)) for r in range(height)]
-            rows = [self.point.at({self.feature.name: f, summed.name: keys.first}) for f in features]
+            rows = [matrix.pointer_to(0, feature) for feature in features]
             rescaled = [
                 build.apply(arith.MulfOp, self._load_row(self.totals, first + r), rescale)
                 for r in range(height)
             ]
-            totals = self._microkernel(self.attention.values, rows, summed, self.scores, rescaled)
+            totals = self._microkernel(rows, matrix.key_step, keys.steps, self.scores, rescaled)
             for r, total in enumerate(totals):
                 self._store_row(total, self.totals, first + r)
 
         build.for_each(0, ceildiv(self.feature_count, height), add_tile)
 
-    def _lower_epilogue(self, weight_sum: SSAValue) -> None:
+    def _finish(self, weight_sum: SSAValue) -> None:
         """Normalise the totals, and lower the rest of the kernel with the features in the lanes."""
         build = self.build
-        stage = self.attention.weighted_sum
         vectors = ceildiv(self.feature_count, self.width)
         row_length = vectors * self.width
         by_query = build.scratch(f32, row_length * self.width)
@@ -268,8 +258,7 @@ class _AttentionTask:
                 at = self.point.at({self.query.name: self.queries.first + query})
                 at = at.along(self.feature.name, feature, self.width, mask)
                 result = replace(at, mask=None).load(by_query, query * row_length + feature)
-                at.values[stage.results[0]] = result
-                return at.lower(op for op in self.attention.feature_loop.body.ops if op is not stage)
+                return self.lower_epilogue(result, at)
 
             for_each_vector(build, Span(0, vectors), self.feature_count, self.width, step)
 

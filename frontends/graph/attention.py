@@ -1,0 +1,88 @@
+"""Scaled dot-product attention over named axes."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.operators import sqrt, tanh, where
+from ngraph.dialects.symbolic.lengths import product
+from ngraph.dialects.tensor_axes import AxesBuilder, Band, type_of
+from ngraph.frontends.graph.axes import AxesLike, Axis
+from ngraph.frontends.graph.checks import axes_mismatch, checked_int, find_axes, find_axis, unify_axes
+from ngraph.frontends.graph.inference import infer_op
+from ngraph.frontends.graph.leaves import as_operand
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.nodes import Op
+from ngraph.frontends.graph.promotion import common_type, float_type_for
+from ngraph.support.dtypes import BOOL, widened
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    depth_axes: AxesLike,
+    key_axis: Axis,
+    *,
+    causal_axis: Axis | None = None,
+    window: int | None = None,
+    mask: Any = None,
+    scale: float | None = None,
+    soft_cap: float | None = None,
+) -> Op:
+    """Return the mean of the values along `key_axis`, weighted by `softmax(dot(query, key) * scale)`.
+
+    depth_axes: the features that a query and a key share, over which the dot sums. Any other shared axis is a
+        batch axis, such as the heads. Heads that share their keys are an axis that only the query has.
+    causal_axis: the query's axis of steps, if no step may see a later key. The last step is at the last key.
+    window: the most keys that a causal step sees, its own included.
+    mask: bools that are false for the keys to hide, or else numbers to add to the scores.
+    scale: the factor of the dots, by default one over the square root of the number of features.
+    soft_cap: a bound on the scores, which become `soft_cap * tanh(score / soft_cap)` before the mask.
+
+    A query that sees no key gives zeros.
+    """
+    given = {"query": query, "key": key, "value": value} | ({} if mask is None else {"mask": mask})
+    operands = {role: as_operand(x) for role, x in given.items()}
+    query, key, value, *_ = operands.values()
+    unify_axes("attend with", operands)
+    depth = find_axes("sum over", key, find_axes("sum over", query, depth_axes)).names
+    keys = find_axis("attend along", value, find_axis("attend along", key, key_axis)).name
+    if keys in query.axes.names:
+        remedy = "Give the queries' steps another name with ng.map_roles."
+        raise axes_mismatch(f"the query has the axis of the keys, '{keys}'", operands, remedy)
+    steps = None if causal_axis is None else find_axis("be causal along", query, causal_axis).name
+    if window is not None and steps is None:
+        raise user_error("a window needs a causal_axis")
+    reach = None if window is None else checked_int(window, "window", 1) - 1
+    _check_positive(scale, "scale")
+    _check_positive(soft_cap, "soft_cap")
+    dtype = float_type_for(common_type([query, key, value]))
+    wide = widened(dtype)
+
+    def emit(build: AxesBuilder, q: SSAValue, k: SSAValue, v: SSAValue, *masks: SSAValue) -> SSAValue:
+        q, k, v = (build.convert(x, wide) for x in (q, k, v))
+        features = product(type_of(q).lengths[name] for name in depth)
+        factor = 1 / sqrt(build.expr(build.length(features, wide))) if scale is None else scale
+        scores = build.expr(build.dot(q, k, depth)) * factor
+        if soft_cap is not None:
+            scores = tanh(scores / soft_cap) * soft_cap
+        for each in masks:
+            is_condition = type_of(each).dtype == BOOL
+            scores = where(build.expr(each), scores, -math.inf) if is_condition else scores + build.convert(each, wide)
+        band = None
+        if steps is not None:
+            past = type_of(k).lengths[keys] - type_of(q).lengths[steps]
+            band = Band(steps, None if reach is None else past - reach, past)
+        return build.convert(build.attention(scores.value, v, keys, band, is_safe=True), dtype)
+
+    return infer_op("attention", list(operands.values()), emit)
+
+
+def _check_positive(number: object, name: str) -> None:
+    if number is not None and not (isinstance(number, numbers.Real) and 0 < float(number) < math.inf):
+        raise user_error(f"{name} must be a positive number, not {number!r}")
