@@ -32,6 +32,7 @@ else:
     _WARM_START_NAMES = {
         "compile": "compiling",
         "Executable": "runtime.executable",
+        "LanguageModel": "language.model",
         "NGraphError": "support.errors",
     }
 

@@ -93,6 +93,7 @@ from ngraph.frontends.graph.shapes import (
 )
 from ngraph.frontends.graph.slices import slice_along_axis, tensor_slice
 from ngraph.frontends.graph.state import assign, doall, fill, sequential, set_item, value_of
+from ngraph.language.model import LanguageModel
 from ngraph.loading import load
 from ngraph.model import Model
 from ngraph.profiling import profile
@@ -107,6 +108,7 @@ __all__ = [
     "Executable",
     "L1_norm",
     "L2_norm",
+    "LanguageModel",
     "Model",
     "NGraphError",
     "Op",

@@ -1,4 +1,4 @@
-"""The `ngraph` command, which runs, converts, times, verifies, profiles and draws models."""
+"""The `ngraph` command, which runs, converts, times, verifies, profiles and draws models, and generates text."""
 
 import argparse
 import json
@@ -23,6 +23,7 @@ from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
 from ngraph.support.targets import cpu_names
 from ngraph.support.terminal import printable
+from ngraph.tools import generating
 from ngraph.tools.commands import run_command
 from ngraph.tools.inputs import gather_inputs, read_samples, split_assignment
 from ngraph.tools.version import project_version
@@ -181,6 +182,7 @@ def _parser() -> argparse.ArgumentParser:
         help="OUT.html; or OUT.dot, for the graph alone",
     )
     view.set_defaults(command=_view)
+    generating.add_commands(commands)
     return parser
 
 

@@ -73,7 +73,11 @@ def attention(
             scores = tanh(scores / soft_cap) * soft_cap
         for each in masks:
             is_condition = type_of(each).dtype == BOOL
-            scores = where(build.expr(each), scores, -math.inf) if is_condition else scores + build.convert(each, wide)
+            scores = (
+                where(build.expr(each), scores, -math.inf)
+                if is_condition
+                else scores + build.convert(each, wide)
+            )
         band = None
         if steps is not None:
             past = type_of(k).lengths[keys] - type_of(q).lengths[steps]

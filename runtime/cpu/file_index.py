@@ -22,6 +22,7 @@ from ngraph.runtime.executable import Executable, RestoredModel, Variant
 from ngraph.runtime.shape_guards import Constraint, ShapeGuards
 from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specialization import SpecializationKey, Specializer
+from ngraph.support.arrays import Array
 from ngraph.support.cache.dependencies import Dependencies, Dependency, recording
 from ngraph.support.cache.store import Key, fetch_entry, store_entry
 from ngraph.support.cache.versions import is_as_imported
@@ -50,15 +51,20 @@ _RECORD_CLASSES = (_IndexEntry, Dependencies, Dependency, TensorSpec, ShapeGuard
 
 
 def compile_file(
-    request: str, options: Options, load: Callable[[], Model], reload: Callable[[], Model]
+    request: str,
+    options: Options,
+    load: Callable[[], Model],
+    reload: Callable[[], Model],
+    state: Sequence[Array] = (),
 ) -> Executable:
     """Return the CPU's executable for a model's file, from the cache if the file is unchanged.
 
     `request` spells out the path and the arguments that `load` loads the model with. `reload` loads it again,
-    if a later call of a restored executable needs a specialized program.
+    if a later call of a restored executable needs a specialized program. `state` is the memory that the loaded
+    program comes with, if any.
     """
     key = key_for(request, options)
-    if restored := _restore_executable(key, options, reload):
+    if restored := _restore_executable(key, options, reload, state):
         return restored
     with recording() as dependencies:
         model = load()
@@ -72,7 +78,9 @@ def compile_file(
     return executable
 
 
-def _restore_executable(key: Key, options: Options, reload: Callable[[], Model]) -> Executable | None:
+def _restore_executable(
+    key: Key, options: Options, reload: Callable[[], Model], state: Sequence[Array]
+) -> Executable | None:
     """Return the cached executable, or None if an entry is missing or the model's files have changed."""
     record = fetch_entry(key, ".index")
     if record is None:
@@ -81,7 +89,7 @@ def _restore_executable(key: Key, options: Options, reload: Callable[[], Model])
     entry: _IndexEntry = from_record(record[:], _RECORD_CLASSES)
     if not entry.dependencies.are_unchanged():
         return None
-    runner = restore(entry.program_digest, options)
+    runner = restore(entry.program_digest, options, state)
     if runner is None:
         return None
     general = Variant(entry.guards, entry.nesting, entry.takes_call_number, runner)
