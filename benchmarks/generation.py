@@ -275,7 +275,9 @@ def compare_start(case: Case, args: argparse.Namespace) -> bool:
         cold, _ = start(OUR_START)
         warm, memory = start(OUR_START)
         their_time, their_memory = start(THEIR_START)
-    is_met = cold <= MAX_COLD_SECONDS and warm <= MAX_WARM_SECONDS and memory <= MAX_MEMORY_RATIO * their_memory
+    is_met = (
+        cold <= MAX_COLD_SECONDS and warm <= MAX_WARM_SECONDS and memory <= MAX_MEMORY_RATIO * their_memory
+    )
     times = f"{cold:.1f} s", f"{warm:.2f} s", f"{their_time:.2f} s"
     print_row(case, *times, f"{memory:,.0f} MB", f"{their_memory:,.0f} MB", "met" if is_met else "MISSED")
     return is_met
@@ -287,13 +289,17 @@ def memory_bandwidth(threads: int) -> float:
 
     rows = ng.make_axis(2**13)
     x = ng.placeholder([rows, ng.make_axis(2**15)])
-    add_up = ng.transformers.make_transformer_factory("cpu", threads=threads)().computation(ng.sum(x, out_axes=rows), x)
+    add_up = ng.transformers.make_transformer_factory("cpu", threads=threads)().computation(
+        ng.sum(x, out_axes=rows), x
+    )
     values = np.ones(x.shape, np.float32)
     return values.nbytes / min(timeit.repeat(lambda: add_up(values), number=1, repeat=20))
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases' names")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -303,7 +309,7 @@ def main() -> int:
     cases = [case for case in CASES if re.search(args.pattern, str(case))]
 
     bandwidth = memory_bandwidth(args.threads)
-    print(f"Tokens a second, ours / llama.cpp's = the ratio of times. Memory gives {bandwidth / 1e9:.0f} GB/s.\n")
+    print(f"Tokens a second, ours / llama.cpp's = time ratio. Memory gives {bandwidth / 1e9:.0f} GB/s.\n")
     print_heading("File", f"Prompt of {PROMPT}", "Generating", f"After {DEPTH:,}", "Bandwidth", "Targets")
     outcomes = [compare_speed(case, args, bandwidth) for case in cases]
     if not args.only_speed:

@@ -1,4 +1,4 @@
-"""The `ngraph` command, which runs, converts, times, verifies, profiles and draws models, and generates text."""
+"""The `ngraph` command, which runs, converts and inspects models, and generates text."""
 
 import argparse
 import json

@@ -75,7 +75,8 @@ def _split_samples(values: Array, spec: TensorSpec, path: Path) -> list[Array]:
     """Cut an array into an input's values: along a further axis if it has one, and otherwise into batches."""
     if spec.shape is None or values.ndim == 0 or values.ndim - len(spec.shape) not in (0, 1):
         raise NGraphError(
-            f"{path} has {describe(values.dtype, values.shape)} for the input {spec}; its first axis must list the samples"
+            f"{path} has {describe(values.dtype, values.shape)} for the input {spec}; "
+            "its first axis must list the samples"
         )
     if values.ndim > len(spec.shape):
         return list(values)

@@ -523,6 +523,9 @@ def _atom_size_hint(atom: Atom) -> int:
         return LENGTH_HINT
     left, right = (size_hint(arg) for arg in atom.args)
     guess = evaluate(FUNCTIONS[atom.function](left, right), {})
+    if atom.function == "max" and left == right == 0:
+        # This is the length of a slice between two dynamic positions, whose hints cancel.
+        return LENGTH_HINT
     if atom.function != "floordiv":
         return guess
     # A quotient's hint is normally raised to `QUOTIENT_HINT`, at the end. But a divisor this large is the

@@ -81,7 +81,7 @@ class _Position(Op):
 
 
 class Slice(Computed):
-    """A part of a tensor, chosen by one index for each axis. Its later arguments give the indices' symbols."""
+    """A part of a tensor, chosen by one index for each axis. Its later arguments give any dynamic bounds."""
 
     def __init__(
         self, x: Op, indices: Sequence[Index], positions: Sequence[Op], axes: AxesLike | None

@@ -393,7 +393,7 @@ class PositionalBuilder:
         highest: Length | None = None,
         is_safe: bool = False,
     ) -> SSAValue:
-        """Return `matmul(softmax(scores), values)`. Query i sees key j only if `j - i` is within any bounds."""
+        """Return `matmul(softmax(scores), values)`. Query i sees key j if `j - i` is within the bounds."""
         (scores, values), result_axes = self._matmul_operands(scores, values)
         y = self.named.attention(scores, values, "K", axes.Band("M", lowest, highest), is_safe)
         return self.named.reorder(y, result_axes)

@@ -1,6 +1,6 @@
 """Matrices that are quantized in blocks, and GGUF's types as such matrices.
 
-GGUF interleaves each block's scales with its codes, and orders their bits in a different way for each type. Here
+GGUF interleaves each block's scales with its codes, and each type orders their bits in its own way. Here
 every type has one form, whose arrays a product can read as they are. No value changes.
 """
 
@@ -130,7 +130,7 @@ def _of_256_with_minima(bits: int) -> Callable[[Array], Blocks]:
 
 
 def _q6_k(raw: Array) -> Blocks:
-    """Read Q6_K: two halves of low bits, two of high bits, the signed scales of 16 blocks, and the run's scale."""
+    """Read Q6_K: the low bits, the high bits, the signed scales of 16 blocks, and the run's scale."""
     parts = {
         "codes": _packed(_in_blocks(_fields(_in_blocks(raw[..., :128], 2), 4), 16), 4),
         "high_bits": _packed(_in_blocks(_fields(_in_blocks(raw[..., 128:192], 2), 2), 16), 2),

@@ -1,4 +1,4 @@
-"""Turning messages into a prompt, by a model's own template. That is a file's code, so it runs in a sandbox."""
+"""Turning messages into a prompt, by a model's template. That is a file's code, so it is sandboxed."""
 
 import json
 import re

@@ -84,7 +84,7 @@ class Decoder:
         return y
 
     def _remember(self, new: ng.Op) -> ng.Op:
-        """Write the new tokens' keys or values to a cache of their own, and return those of all tokens so far."""
+        """Write the new tokens' keys or values to a cache, and return those of all tokens so far."""
         kept = ng.persistent_tensor([self.heads, self.places, self.depth], np.float16)
         write = ng.assign(kept[:, self.start : self.end], ng.map_roles(new, {self.tokens: self.places.name}))
         return ng.sequential([write, kept[:, : self.end]])

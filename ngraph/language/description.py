@@ -1,4 +1,4 @@
-"""What a language model needs beside its compiled code. The disk cache keeps it, so a warm start parses little."""
+"""What a language model needs beside its compiled code. It is cached, so a warm start parses little."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,10 +35,10 @@ class Description:
 
 
 def cached_description(path: str, describe: Callable[[], Description]) -> Description:
-    """Return the description of the model at a path: from the cache, if the bytes that it came from are the same."""
+    """Return the description of the model at a path: from the cache if its files are unchanged."""
+    description: Description
     key = ["language model", path, compiler_version()]
     if entry := fetch_entry(key, ".description"):
-        description: Description
         dependencies, description = from_record(entry[:], [Dependencies, Dependency, Description, Vocabulary])
         if dependencies.are_unchanged():
             return description

@@ -63,10 +63,10 @@ class FolderSource:
                 tokens[role] = text
 
         added = [each for each in tokenizer.get("added_tokens", list, []) if isinstance(each, Mapping)]
-        end_ids = [each.get("id") for each in added if each.get("content") == tokens.get("eos_token")]
+        listed_ids = [each.get("id") for each in added if each.get("content") == tokens.get("eos_token")]
         for each in (settings, self._settings("generation_config.json", is_optional=True)):
-            end_ids += np.ravel(each.get("eos_token_id", int | list, [])).tolist()
-        end_ids = sorted({id for id in end_ids if isinstance(id, int)})
+            listed_ids += np.ravel(each.get("eos_token_id", int | list, [])).tolist()
+        end_ids = sorted({id for id in listed_ids if isinstance(id, int)})
         template = self._chat_template(tokenizer_settings)
         return config, Vocabulary(json.dumps(tokenizer.values), end_ids, template, tokens)
 
@@ -127,7 +127,8 @@ class FolderSource:
                     record_bytes(path, entry.start, bytes_of(values))
                     if values.dtype not in (F32, *HALVES):
                         raise NGraphError(
-                            f"{path} holds '{name}' in the weight type {entry.dtype}; ngraph reads F32, F16, BF16"
+                            f"{path} holds '{name}' in the weight type {entry.dtype}; "
+                            "ngraph reads F32, F16, BF16"
                         )
                     yield name, values
 

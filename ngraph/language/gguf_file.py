@@ -94,7 +94,8 @@ class GgufFile:
     def _require(self, size: int) -> None:
         if size > self._size:
             raise NGraphError(
-                f"{self._label} is cut off or damaged: it has {self._size:,} bytes of at least {size:,}; copy it again"
+                f"{self._label} is cut off or damaged: "
+                f"it has {self._size:,} bytes of at least {size:,}; copy it again"
             )
 
     def _damaged(self, fault: str) -> NGraphError:

@@ -29,7 +29,7 @@ class _Splitting(NamedTuple):
 
     patterns: Sequence[str]
     takes_whole_words: bool = False
-    """Whether a word that is a token needs no merges. Such a family also starts a text with its first token."""
+    """Whether a word that is a token needs no merges. Such a family also adds a token to start a text."""
 
 
 _GPT_2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -139,7 +139,7 @@ def _sentence_piece(settings: Settings, tokens: list[str], types: list[int]) -> 
     unknown = tokens[types.index(TokenType.UNKNOWN)] if TokenType.UNKNOWN in types else None
 
     tokenizer = Tokenizer(models.BPE(ids, merges, unk_token=unknown, byte_fallback=True))
-    encoding = [normalizers.Replace(" ", _SPACE)]
+    encoding: list[normalizers.Normalizer] = [normalizers.Replace(" ", _SPACE)]
     decoding = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if settings.get("add_space_prefix", bool, True):
         encoding.insert(0, normalizers.Prepend(_SPACE))

@@ -33,7 +33,7 @@ _HUB_FILES = ["*.json", "*.jinja", "model*.safetensors"]
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
-    """Return a model's file or folder. A string that is neither, and has the form of a model's name, is fetched."""
+    """Return a model's file or folder. A string that is neither, but looks like a name, is fetched."""
     path = checked_path(source)
     is_name = isinstance(source, str) and _HUB_NAME.fullmatch(source) and path.suffix.lower() != ".gguf"
     if not is_name or os.path.exists(path.parent):

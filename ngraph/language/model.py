@@ -36,7 +36,7 @@ class LanguageModel:
 
     source: a `.gguf` file, a Hugging Face folder, or a model's name there, which is downloaded.
     quantize: "int8" or "int4", to round a folder's weights as they are loaded.
-    context: the most tokens that the cache holds. The default is the model's own limit, or 8,192 if that is less.
+    context: the most tokens that the cache holds. The default is the model's limit, up to 8,192.
     device, threads: the same arguments as `compile` takes.
     """
 
@@ -162,7 +162,7 @@ class LanguageModel:
         seed: int | None = None,
         stop: str | Iterable[str] | None = None,
     ) -> Iterator[str]:
-        """Yield the assistant's answer to a conversation. The part that the cache holds is not computed again.
+        """Yield the assistant's answer to a conversation. What the cache holds is not computed again.
 
         messages: a dict for each message so far, with its "role" and its "content".
 
@@ -213,7 +213,7 @@ class LanguageModel:
             return self._last_prompt[1]
 
     def _logits_after(self, tokens: list[int]) -> Array:
-        """Make the cache hold some tokens, feeding only those that differ. Another text may have had it meanwhile."""
+        """Make the cache hold some tokens, feeding those that differ. Another text may have used it."""
         with self._lock:
             kept = min(len(self._tokens), len(tokens) - 1)
             if self._tokens[:kept] != tokens[:kept]:

@@ -18,13 +18,17 @@ def checked_count(value: object, name: str, least: int) -> int | None:
     return int(value)
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real)
+
+
 class Sampler:
-    """A series of choices, which the same seed repeats. The arguments are those of `LanguageModel.generate`."""
+    """A series of choices, which the same seed repeats. It takes `LanguageModel.generate`'s arguments."""
 
     def __init__(self, temperature: float, top_k: int | None, top_p: float | None, seed: int | None) -> None:
-        if not (isinstance(temperature, numbers.Real) and 0 <= float(temperature) < math.inf):
+        if not (_is_number(temperature) and 0 <= temperature < math.inf):
             raise ArgumentError(f"temperature must be a number of at least 0, not {temperature!r}")
-        if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < float(top_p) <= 1):
+        if top_p is not None and not (_is_number(top_p) and 0 < top_p <= 1):
             raise ArgumentError(f"top_p must be above 0 and at most 1, not {top_p!r}")
         self._temperature = float(temperature)
         self._top_k = checked_count(top_k, "top_k", 0)

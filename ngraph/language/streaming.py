@@ -8,7 +8,7 @@ from ngraph.support.errors import ArgumentError
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 """What a tokenizer decodes the first bytes of a character to."""
 _CONTEXT_TOKENS = 4
-"""The tokens of a prompt that are decoded ahead of the new ones, since a text's first space may be dropped."""
+"""The prompt's tokens that are decoded ahead of the new ones, since a text's first space may be dropped."""
 
 
 def checked_text(text: object, name: str) -> str:

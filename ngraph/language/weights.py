@@ -1,4 +1,4 @@
-"""A model's weights as ops of a graph. A quantized matrix stays so, and its products are computed on integers."""
+"""A model's weights as ops of a graph. A quantized matrix stays so, and is multiplied as integers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 import ngraph as ng
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import AxesBuilder, DequantizeOp, Expr, type_of
 from ngraph.frontends.graph.axes import Axes, Axis
 from ngraph.frontends.graph.leaves import Constant
@@ -22,7 +23,7 @@ _ROW = "row"
 
 @dataclass
 class Weights:
-    """The tensors that a decoder has yet to use, by their names in GGUF. A matrix has a row for each output."""
+    """The tensors that a decoder has yet to use, by their GGUF names. A matrix has a row for each output."""
 
     tensors: dict[str, Matrix]
     source: str
@@ -35,7 +36,7 @@ class Weights:
         return Constant(self._floats(f"{name}.weight", _size([axis])), Axes([axis]))
 
     def embed(self, ids: Op, vocabulary: Axis, width: Axis) -> Op:
-        """Return the embeddings of some tokens. If the model has no output matrix, the table becomes that too."""
+        """Return the embeddings of some tokens. The table also stands in for a missing output matrix."""
         table = self._take("token_embd.weight", (_size([vocabulary]), _size([width])))
         self.tensors.setdefault("output.weight", table)
 
@@ -154,8 +155,10 @@ class _BlockFormulas:
         self.parts: Mapping[str, SSAValue] = dict(zip(matrix.parts, parts, strict=True))
         self.codes = self._codes()
         lengths = type_of(self.codes).lengths
-        self.blocks = {name: lengths[name] for name in ("run", "block") if name in lengths}
-        self.within = {name: lengths[name] for name in ("half", "word", "byte") if name in lengths}
+        self.blocks: dict[str, Length] = {name: lengths[name] for name in ("run", "block") if name in lengths}
+        self.within: dict[str, Length] = {
+            name: lengths[name] for name in ("half", "word", "byte") if name in lengths
+        }
 
     def _codes(self) -> SSAValue:
         build = self.build

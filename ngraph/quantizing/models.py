@@ -48,7 +48,7 @@ def quantize(
         new_first = changed.program_for(samples[0])[0] if samples else changed.program()
         if not quantizer.weight_errors:
             raise NGraphError(
-                "the model has no weights to quantize: they are all skipped, small, in f64 or quantized already"
+                "the model has no weights to quantize: all are skipped, small, in f64 or quantized already"
             )
         result = Model(changed)
         result.quantization = QuantizationReport(

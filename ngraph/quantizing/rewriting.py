@@ -80,7 +80,7 @@ class Quantizer:
         return quantized
 
     def _rewrite_site(self, site: Site, weights: Mapping[str, Array], is_table: bool) -> None:
-        """Round one site. A product with a tied table takes that table's codes, so that they are stored once."""
+        """Round one site. A product with a tied table takes its codes, so that they are stored once."""
         op = site.op
         values = site.evaluate(weights).astype(F32)
         if not np.isfinite(values).all():

@@ -60,8 +60,8 @@ def compile_file(
     """Return the CPU's executable for a model's file, from the cache if the file is unchanged.
 
     `request` spells out the path and the arguments that `load` loads the model with. `reload` loads it again,
-    if a later call of a restored executable needs a specialized program. `state` is the memory that the loaded
-    program comes with, if any.
+    if a later call of a restored executable needs a specialized program. `state` is the memory that the
+    loaded program comes with, if any.
     """
     key = key_for(request, options)
     if restored := _restore_executable(key, options, reload, state):

@@ -1,4 +1,4 @@
-"""Writing a slice of a variable, which must cost no more than the slice, and must not happen if a call fails."""
+"""Writing a slice of a variable, which costs no more than the slice, and does not happen if a call fails."""
 
 import numpy as np
 import pytest

@@ -18,7 +18,7 @@ SCALE_BYTES = {"Q4_1": [0, 2], "Q5_1": [0, 2], "Q4_K": [0, 2], "Q5_K": [0, 2], "
 
 
 def random_matrix(type_name, rows, columns):
-    """Return random bytes as [row, run, byte], with scales of either sign, and the numbers that they stand for."""
+    """Return random bytes as [row, run, byte], with scales of either sign, and the numbers they mean."""
     type = gguf.GGMLQuantizationType[type_name]
     elements, size = gguf.GGML_QUANT_SIZES[type]
     random = np.random.default_rng(0)
@@ -129,7 +129,7 @@ def test_a_cut_off_file_is_named(folder, tmp_path, share):
     path = write_gguf(folder, tmp_path / "a.gguf")
     data = path.read_bytes()
     path.write_bytes(data[: int(len(data) * share)])
-    with pytest.raises(ng.NGraphError, match="a.gguf is cut off"):
+    with pytest.raises(ng.NGraphError, match=r"a\.gguf is cut off"):
         ng.LanguageModel(path)
 
 

@@ -1,4 +1,4 @@
-"""ONNX's Attention, as one `axes.attention`. The standard's own definition would keep every score in memory."""
+"""ONNX's Attention, as one `axes.attention`. The standard's definition keeps every score in memory."""
 
 import math
 from collections.abc import Sequence
@@ -40,8 +40,8 @@ def attention(node: Node) -> Sequence[Value]:
     batch, heads, queries, _ = shape_of(query)
     keys = shape_of(key)[2]
     lowest, highest = _band(node)
-    biases = []
-    conditions = []
+    biases: list[SSAValue] = []
+    conditions: list[SSAValue] = []
     if node.optional("attn_mask") is not None:
         mask = _mask(node, [batch, heads, queries, keys])
         (conditions if dtype_of(mask) == BOOL else biases).append(mask)
@@ -66,7 +66,7 @@ def attention(node: Node) -> Sequence[Value]:
 
 
 def _needs_definition(node: Node) -> bool:
-    """Tell whether a node gives its scores, or has one of the rare settings that only the definition covers."""
+    """Tell whether a node gives its scores, or has a rare setting that only the definition covers."""
     wanted_type = node.integer("softmax_precision", 0)
     has_own_type = wanted_type == 0 or (wanted_type == TensorProto.FLOAT and dtype_of(node["Q"]) == F32)
     has_usual_factors = node.number("scale", 1) > 0 and node.number("softcap", 0) >= 0

@@ -7,6 +7,8 @@ def pytest_itemcollected(item):
     # PyTorch warns of its own use of what it has deprecated.
     for category in ("DeprecationWarning", "FutureWarning"):
         item.add_marker(pytest.mark.filterwarnings(f"ignore::{category}"))
+    # Dynamo warns of a cached function in transformers, whatever the back end.
+    item.add_marker(pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`"))
 
 
 @pytest.fixture(autouse=True)

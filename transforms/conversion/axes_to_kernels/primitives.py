@@ -296,7 +296,7 @@ def _update_slice_kernel(op: axes.UpdateSliceOp) -> kernels.KernelOp:
 
 
 def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
-    """Build a kernel that copies the table, and then applies the updates one by one, since they may collide."""
+    """Build a kernel that copies the table, and applies the updates one by one, since they may collide."""
     kernel, out = _copying_kernel(op, op.table, op.along.data)
     update_axes = axes.type_of(op.updates).lengths
 

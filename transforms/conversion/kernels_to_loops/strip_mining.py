@@ -18,9 +18,9 @@ class Span(NamedTuple):
     steps: Length
 
 
-def chunk(build: LoopBuilder, number: Length, size: int, steps: Length) -> Span:
+def chunk(build: LoopBuilder, number: Length, size: Length, steps: Length) -> Span:
     """Cut a range of `steps` into chunks of `size`, and return chunk `number`. The last may be short."""
-    if isinstance(steps, int) and size >= steps:
+    if isinstance(steps, int) and isinstance(size, int) and size >= steps:
         return Span(0, steps)
     first = number * size
     if steps % size == 0:
@@ -31,7 +31,7 @@ def chunk(build: LoopBuilder, number: Length, size: int, steps: Length) -> Span:
 def for_each_block(
     build: LoopBuilder,
     steps: Sequence[Length],
-    sizes: Sequence[int],
+    sizes: Sequence[Length],
     parallel: bool,
     body: Callable[[list[Span]], object],
 ) -> None:

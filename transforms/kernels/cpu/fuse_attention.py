@@ -20,6 +20,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr, LengthAttr, fresh_name
 from ngraph.dialects.symbolic.lengths import Length, names, size_hint, variable
+from ngraph.dialects.symbolic.ranges import Ranges, delinearize
 from ngraph.support.dtypes import F32, HALVES
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.attention import FEW_QUERIES, Attention, SoftmaxKernel
@@ -76,21 +77,20 @@ class MakeFlashAttention(RewritePattern):
         original = weighted_sum.stage.kernel
         lengths = non_unit_axes(original)
         groups = weighted_sum.axis_groups()
-        # The rows index only the weights, and so include the queries. The column runs over the features of
+        # The rows index only the weights, and so include the queries. The columns run over the features of
         # the values.
         rows = {name: lengths[name] for name in groups.rows if name in lengths}
-        columns = [name for name in groups.columns if name in lengths]
-        if len(columns) != 1:
-            return
-        (feature_axis,) = columns
-        batch_axes = {name: length for name, length in lengths.items() if name not in (*rows, feature_axis)}
+        features = {name: lengths[name] for name in groups.columns if name in lengths}
+        batch_axes = {name: length for name, length in lengths.items() if name not in rows | features}
         keys_per_tile, queries_per_tile = self._register_tile()
 
         fused = rewriter.insert(original.clone())
-        softmax = _inline_softmax(fused, weights, feature_axis, rewriter)
+        softmax = _inline_softmax(fused, weights, features, rewriter)
         softmax.rows = LengthAttr(keys_per_tile)
         row_axes = _ordered_rows(rows, fresh_name("query", bound_names(fused)))
         replace_axes(fused, batch_axes | row_axes, unit_axes_at_zero(original))
+        for stage in fused.stages():
+            _flatten(stage)
         drop_proven_guards(fused, rewriter)
 
         attention = Attention.match(fused)
@@ -163,11 +163,11 @@ def _ordered_rows(rows: dict[str, Length], spare_name: str) -> dict[str, Length]
 
 
 def _inline_softmax(
-    kernel: kernels.KernelOp, weights: _Weights, feature_axis: str, rewriter: PatternRewriter
+    kernel: kernels.KernelOp, weights: _Weights, features: Ranges, rewriter: PatternRewriter
 ) -> kernels.SoftmaxOp:
     """Make the kernel for `weights * values` compute the weights itself, and return its new softmax op.
 
-    The old body moves into a stage over `feature_axis`, which the caller must remove from the kernel's axes.
+    The old body moves into a stage over `features`, which the caller must remove from the kernel's axes.
     """
     source = weights.softmax.kernel
     (weighted_sum,) = kernel.stages()
@@ -175,9 +175,7 @@ def _inline_softmax(
     weights_read = next(read for read in kernel.reads() if read.tensor.owner is source)
 
     old_body = detach_ops(kernel.body.block)
-    feature_loop = BodyBuilder(kernel.body.block).stage(
-        {feature_axis: kernel.lengths[feature_axis]}, serial=True
-    )
+    feature_loop = BodyBuilder(kernel.body.block).stage(features, serial=True)
     feature_loop.block.add_ops(old_body)
     feature_loop.end()
     first = kernel.body.block.first_op
@@ -187,6 +185,15 @@ def _inline_softmax(
     rewriter.replace(weights_read, kernels.PickOp.of(softmax.result, variable(summed_axis)))
     weights.scores.inline([read for read in weights.scores.readers() if read.kernel is kernel], rewriter)
     return softmax
+
+
+def _flatten(stage: kernels.StageOp) -> None:
+    """Merge a stage's axes into one. A view of an operand may have split its features."""
+    lengths = stage.lengths
+    if len(lengths) > 1:
+        flat_axis = next(iter(lengths))
+        positions = delinearize(variable(flat_axis), list(lengths.values()))
+        replace_axes(stage, {flat_axis: stage.volume}, dict(zip(lengths, positions, strict=True)))
 
 
 def _inline_widening(operand: Operand, rewriter: PatternRewriter) -> None:

@@ -62,6 +62,10 @@ CACHED_OUTPUT_ELEMENTS = 2**16
 """The size below which an output is likely to be in the cache already."""
 LONG_SUM_TERMS = 128
 """The length of a sum beside which a needless prefetch of the output costs nothing."""
+ENOUGH_TASKS = 16
+"""The number of blocks below which a contraction with dynamic rows makes them narrower."""
+MIN_TASK_PRODUCTS = 2**14
+"""The fewest products for each row that repay a task."""
 
 
 def lower_tiles(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAValue, SSAValue]) -> None:
@@ -164,7 +168,19 @@ class _TileLowering:
         def block(spans: list[Span]) -> None:
             self._lower_batch_loops(self.origin, spans)
 
-        for_each_block(self.build, steps, self.kernel.block_sizes, is_parallel, block)
+        *sizes, tiles, panels = self.kernel.block_sizes
+        for_each_block(
+            self.build, steps, [*sizes, tiles, self._panels_per_block(tiles, panels)], is_parallel, block
+        )
+
+    def _panels_per_block(self, tiles: int, scheduled: int) -> Length:
+        """Return the width of a block. With few dynamic rows, the threads must share the columns."""
+        if isinstance(self.tile_count, int) or scheduled == 1 or self.kernel.pack_rows:
+            return scheduled
+        blocks_down = product(axis.length for axis in self.batch) * ceildiv(self.tile_count, tiles)
+        panel_products = max(size_hint(self.contraction.depth) * self.width, 1)
+        fewest = min(ceildiv(MIN_TASK_PRODUCTS, panel_products), scheduled)
+        return self.build.let(minimum(maximum(blocks_down * scheduled // ENOUGH_TASKS, fewest), scheduled))
 
     def _lower_batch_loops(self, point: Point, spans: list[Span], depth: int = 0) -> None:
         """Build a block's loops over the batch axes from `depth` inwards, and then over its tiles."""
@@ -286,25 +302,28 @@ class _TileLowering:
         build = self.build
         if isinstance(self.row.length, int) and isinstance(self.tile_count, int):
             height = ceildiv(self.row.length, self.tile_count)
-            short_height = height - 1
+            short_heights = {height - 1}
             positions = [rows.first + r for r in range(height)]
         else:
             height = self.height
-            # The last tile may have any number of rows, so a microkernel a third as tall serves a small one.
-            # With weights to decode, the case that matters is a single row.
-            short_height = min(1, height - 1) if self.contraction.right.decoding else height // 3
+            # The last tile may have any number of rows. A single row matters most, as in generating text. A
+            # microkernel a third as tall serves a few, unless it would repeat the code of a decoding.
+            short_heights = {1} if self.contraction.right.decoding else {1, height // 3}
             # Rows past the end repeat the last one, and the epilogue leaves them out.
             positions = [build.let(minimum(rows.first + r, self.row.length - 1)) for r in range(height)]
 
-        def arm(count: int) -> Carried:
-            compute(positions[:count])
-            return ()
+        def choose(tallest: int, *shorter: int) -> Carried:
+            if not shorter:
+                compute(positions[:tallest])
+                return ()
+            is_tall = build.compare("sgt", build.index(rows.steps), shorter[0])
+            return build.branch(is_tall, lambda: choose(tallest), lambda _: choose(*shorter))
 
-        if rows.steps == height or not short_height:
-            compute(positions)
-        else:
-            is_tall = build.compare("sgt", build.index(rows.steps), short_height)
-            build.branch(is_tall, lambda: arm(height), lambda _: arm(short_height))
+        is_full = rows.steps == height
+        choose(
+            height,
+            *(each for each in sorted(short_heights, reverse=True) if 0 < each < height and not is_full),
+        )
 
     def _finish_rows(self, point: Point, rows: Span, panel: Length, sums: SSAValue) -> None:
         def finish_row(r: Length) -> None:

@@ -64,7 +64,7 @@ def lower_few_queries(attention: Attention, origin: Point) -> None:
 
 
 def _sum_lanes(build: LoopBuilder, vectors: Sequence[SSAValue]) -> SSAValue:
-    """Return the sum of the lanes of each of some vectors, which are as many as their lanes, as one vector."""
+    """Return one vector of the sums of some vectors' lanes. There are as many vectors as lanes."""
     lanes = 2 * len(vectors)
     while len(vectors) > 1:
         vectors = [

@@ -8,8 +8,8 @@
             totals = totals, scaled down to the new maximum, + values x weights
         totals / the sum of the weights, transposed; then the epilogue
 
-Each lane is a query, so no step works across lanes. Keys and values of f32 are read where they lie. Any others
-are widened into scratch memory, a chunk at a time.
+Each lane is a query, so no step works across lanes. Keys and values of f32 are read where they lie. Any
+others are widened into scratch memory, a chunk at a time.
 """
 
 import math
