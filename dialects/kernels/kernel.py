@@ -46,7 +46,8 @@ from ngraph.dialects.kernels.types import (
 from ngraph.dialects.symbolic.ranges import Ranges
 
 _THREAD_GROUP_SIZES = (1, 32, 64, 128, 256, 512, 1024)
-_SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
+_KEYWORDS: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
+    "checked": None,
     "tile": IndicesAttr,
     "block": IndicesAttr,
     "vector": LengthAttr,
@@ -57,7 +58,7 @@ _SCHEDULE: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "mma": NameAttr,
     "narrow": None,
 }
-"""The keywords of a schedule, in printing order, each with its value's attribute, or None for a flag."""
+"""The keywords of a kernel, in printing order, each with its value's attribute, or None for a flag."""
 
 
 @irdl_op_definition
@@ -67,6 +68,8 @@ class KernelOp(Loop):
     Its results are the tensors that the body writes, through the body's arguments.
 
     Example: `%y = kernels.kernel [N:8] -> (%out: !kernels.tensor<N:8, f32>) { ... }`
+
+    With `checked`, an earlier kernel has checked all that it looks up, so it cannot fail.
 
     The other properties are its schedule, which passes fill in. On a CPU:
 
@@ -86,6 +89,7 @@ class KernelOp(Loop):
 
     name = "kernels.kernel"
     tensors = var_result_def(TensorType)
+    checked = opt_prop_def(UnitAttr)
     tile = opt_prop_def(IndicesAttr)
     block = opt_prop_def(IndicesAttr)
     pack = opt_prop_def(UnitAttr)
@@ -147,7 +151,7 @@ class KernelOp(Loop):
     @property
     def can_fail(self) -> bool:
         """Whether the kernel can fail the call, as a lookup does with an index that is out of range."""
-        return any(isinstance(op, LookupOp) for op in self.body_ops())
+        return not self.checked and any(isinstance(op, LookupOp) for op in self.body_ops())
 
     def inputs(self) -> list[SSAValue]:
         """Return the tensors from outside that the body reads, in order of first use."""
@@ -175,7 +179,7 @@ class KernelOp(Loop):
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.axes.spelling()}")
-        for keyword in _SCHEDULE:
+        for keyword in _KEYWORDS:
             value = self.properties.get(keyword)
             if isinstance(value, IndicesAttr | LengthAttr | NameAttr):
                 printer.print_string(f" {keyword} {value.spelling()}")
@@ -192,8 +196,8 @@ class KernelOp(Loop):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         properties: dict[str, Attribute] = {"axes": AxesAttr(AxesAttr.parse_parameter(parser))}
-        while keyword := parser.parse_optional_keyword_in(_SCHEDULE):
-            kind = _SCHEDULE[keyword]
+        while keyword := parser.parse_optional_keyword_in(_KEYWORDS):
+            kind = _KEYWORDS[keyword]
             properties[keyword] = UnitAttr() if kind is None else kind.new(kind.parse_parameter(parser))
         outputs = []
         if parser.parse_optional_punctuation("->"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from ngraph.runtime.cpu.records import from_record, to_record
 from ngraph.support.cache.dependencies import Dependencies, Dependency, recording
@@ -36,12 +37,11 @@ class Description:
 
 def cached_description(path: str, describe: Callable[[], Description]) -> Description:
     """Return the description of the model at a path: from the cache if its files are unchanged."""
-    description: Description
     key = ["language model", path, compiler_version()]
     if entry := fetch_entry(key, ".description"):
-        dependencies, description = from_record(entry[:], [Dependencies, Dependency, Description, Vocabulary])
+        dependencies, stored = from_record(entry[:], [Dependencies, Dependency, Description, Vocabulary])
         if dependencies.are_unchanged():
-            return description
+            return cast(Description, stored)
     with recording() as dependencies:
         description = describe()
     if dependencies.can_be_checked() and is_as_imported():

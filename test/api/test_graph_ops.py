@@ -356,6 +356,15 @@ def floored_log(x):
 
 
 @each_float
+def test_silu_and_arange(dtype):
+    values = np.array([-20, -1.5, 0, 0.25, 3, 20]).reshape(2, 3)
+    with Checks() as c:
+        x = ng.constant(values, c.axes("AB"), dtype)
+        c.expect(ng.silu(x), "AB", values / (1 + np.exp(-values)), dtype)
+        c.expect(ng.arange(c.axes("B")[0]), "B", np.arange(3), np.int32)
+
+
+@each_float
 def test_softmax(dtype):
     with Checks(dtype) as c:
         x, a = c.input("A N B REC", low=95, high=100)

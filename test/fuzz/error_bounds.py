@@ -68,6 +68,8 @@ class Bounds:
     def __init__(self, program, passes=pipeline.DEFINE):
         module = program.module.clone()
         pipeline.run(passes, module, "host")
+        for op in [op for op in module.walk() if isinstance(op, axes.AttentionOp)]:
+            _decompose(op)  # This leaves a softmax.
         for op in list(module.walk()):
             if isinstance(op, axes.SoftmaxOp | axes.NormalizeOp | axes.GeluOp):
                 _decompose(op)
@@ -143,7 +145,7 @@ class Bounds:
 def _decompose(op):
     """Replace a composite op with its primitive ops, which compute in at least 32 bits."""
     build = axes.AxesBuilder(lambda new: Rewriter.insert_op(new, InsertPoint.before(op)))
-    wide = type(op).make([build.cast(op.x, widened(op.type.dtype))], **op.properties)
+    wide = type(op).make([build.cast(x, widened(op.type.dtype)) for x in op.operands], **op.properties)
     Rewriter.replace_op(op, [], [build.sum_to_type(wide.decompose(build), op.type)])
     wide.drop_all_references()
 

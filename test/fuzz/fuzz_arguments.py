@@ -119,6 +119,14 @@ def layer_with_weights():
 
 
 GOOD_BY_FUNCTION = {
+    "attention": {
+        "query": ones(N, B),
+        "key": x,
+        "value": x,
+        "depth_axes": B,
+        "key_axis": A,
+        "causal_axis": N,
+    },
     "conv": {"x": image, "filter": ones(C, R, S, K), "window": {H: R, W: S}},
     "convolution": {"params": CONVOLUTION, "filters": ones(C, T, R, S, K), "axes": [K, D, H, W, N]},
     "ctc": {"activations": ones(REC, N, B), "labels": ids}

@@ -143,6 +143,28 @@ def dot(g, x):
     return g.dot(*g.shuffled([x, other]), [name for name in over if name in other.type.names])
 
 
+def attend(g, x):
+    """Take x as the queries, or else as the scores themselves."""
+    x = g.floating(x)
+    dtype = x.type.dtype
+    along = g.axis(x)
+    if g.chance(0.8):
+        keys = g.fresh(1, x.type.names)
+        shared = only(x, g.some(others(x, [along.name]))[:1])
+        scores = g.dot(x, g.filter(dict([along]), shared | keys, dtype), [along.name])
+        scores = g.pick([g.leak, g.leak, g.activation, partial(arithmetic, g)])(scores)
+    else:
+        keys, shared, scores = dict([along]), {}, x
+    (key_axis,) = keys
+    values = g.operand(shared | keys | g.fresh(g.pick([0, 1, 1, 1]), scores.type.names), dtype)
+    band = None
+    if (rows := list(others(scores, [key_axis]))) and g.chance(0.7):
+        queries = g.pick(rows)
+        past = keys[key_axis] - scores.type.lengths[queries]
+        band = axes.Band(queries, *g.pick([(None, past), (None, 0), (past - 3, past), (-1, None), (-2, 5)]))
+    return g.attention(scores, values, key_axis, band, is_safe=band is not None or g.chance(0.3))
+
+
 def _windows(g, x):
     return [g.window(taps, along) for taps, along in zip("RS", g.some(x.type.names, 1), strict=False)]
 
@@ -193,6 +215,13 @@ def slice(g, x, along=None):
     count = maximum((length - skip - g.pick([0, 0, 1, 3]) + abs(step) - 1) // abs(step), 0)
     require(count != 0 or g.chance(0.1))
     return g.slice(x, along, skip if step > 0 else length - 1 - skip, count, step)
+
+
+def update_slice(g, x):
+    old = slice(g, x).owner
+    require(isinstance(old, axes.SliceOp) and old.x is x)
+    part = g.apply("max", old.result, 1) if g.chance(0.5) else g.operand(old.type.lengths, x.type.dtype)
+    return g.update_slice(x, part, {old.along.data: (old.start.data, old.step.data)})
 
 
 def pad(g, x, along=None):
@@ -367,4 +396,5 @@ STEPS = [
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
     *(bitcast, stored, quantized, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
+    *(attend, update_slice),
 ]

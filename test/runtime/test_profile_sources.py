@@ -70,7 +70,9 @@ def test_repeated_layers_name_their_own_nodes(is_spelled_out):
     counts = Counter(name for group in groups for name in group)
     for node in nodes:
         if node.op_type not in ("Transpose", "Unsqueeze"):
-            assert counts[node.name] in ((1, 2, 3) if node.op_type == "MatMul" else (1,)), (node.name, groups)
+            # A softmax and its product become one attention op, which a GPU runs as two kernels.
+            most = {"MatMul": 3, "Softmax": 2}.get(node.op_type, 1)
+            assert 1 <= counts[node.name] <= most, (node.name, groups)
     for n in range(LAYERS):
         assert [f"{n}q", f"{n}k", f"{n}v", f"{n}scaled"] in groups
 

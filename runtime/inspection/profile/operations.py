@@ -37,6 +37,10 @@ def graph_arithmetic(op: Operation) -> Iterator[Arithmetic]:
             yield Arithmetic(op.function, NAMES[op.input_types[-1].dtype], op.type.size)
         case axes.DotOp():
             yield from _multiply_adds(type, product(union(op.input_types).values()))
+        case axes.AttentionOp():
+            for function in ("max", "sub", "exp", "add", "div"):
+                yield Arithmetic(function, type, op.input_types[0].size)
+            yield from _multiply_adds(type, product(union(op.input_types).values()))
         case axes.ConvOp():
             yield from _multiply_adds(type, _convolution_products(op))
         case axes.ReduceOp():

@@ -203,7 +203,7 @@ def test_an_attribute_of_another_type(operator, attribute, message):
 def test_an_illegal_value_that_the_standard_body_would_accept(operator, operands, attribute):
     proto, _ = single(operator, *operands, opset=23, **attribute)
     (name,) = attribute
-    assert_refused(proto, f"{name} .* is not supported")
+    assert_refused(proto, f"{name}(.* is not supported|' must be 0 or 1)")
 
 
 def test_a_branch_with_no_results():

@@ -226,17 +226,18 @@ class Point:
         per_axis = zip(op.axes.data, op.positions, indices, op.messages.data, strict=True)
         for axis, original, index, message in per_axis:
             is_unsigned = kernels.dtype_of(original).kind == "u"
-            position, is_valid = self._check_index(index, is_unsigned, axis.length, message)
+            position, is_valid = self._position(index, is_unsigned, axis.length)
+            if not op.kernel.checked:
+                properties = {"message": StringAttr(message)}
+                self.build.insert(loops.CheckOp.create(operands=[is_valid], properties=properties))
             positions[axis.name] = self.build.bind(position)
             checks.append(is_valid)
         return self.at(positions)._lower_guarded(op, self.build.all_of(checks), otherwise=0)
 
-    def _check_index(
-        self, index: SSAValue, is_unsigned: bool, length: Length, message: str
-    ) -> tuple[SSAValue, SSAValue]:
-        """Fail the call if an index is out of range in any lane that is on.
+    def _position(self, index: SSAValue, is_unsigned: bool, length: Length) -> tuple[SSAValue, SSAValue]:
+        """Return an index as a position, and whether that is in range in every lane that is on.
 
-        Return the position, where a negative index counts from the end, and the condition that it is valid.
+        A negative index counts from the end.
         """
         build = self.build
         position = build.convert(index, INDEX, is_unsigned)
@@ -247,9 +248,7 @@ class Point:
         in_range = build.compare("ult", position, limit)
         if self.mask:
             in_range = build.select(self.mask, in_range, 1)
-        is_valid = build.reduce_lanes(vector.CombiningKindFlag.AND, in_range)
-        build.insert(loops.CheckOp.create(operands=[is_valid], properties={"message": StringAttr(message)}))
-        return position, is_valid
+        return position, build.reduce_lanes(vector.CombiningKindFlag.AND, in_range)
 
     # Memory accesses. Their offsets are in terms of the builder's variables.
 

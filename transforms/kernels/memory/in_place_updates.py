@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -154,7 +155,9 @@ class InPlaceUpdates:
         if chains:
             _move_ahead(early, min(kept, key=times.__getitem__))
         for kernel, check in checks.items():
-            if kernel not in kept:
+            if kernel in kept:
+                kernel.checked = UnitAttr()
+            else:
                 Rewriter.erase_op(check)
         for chain in chains:
             self.chains.append([update.kernel.results[0] for update in chain])

@@ -263,3 +263,16 @@ func.func @storage(%x: !axes.tensor<V:4, f8e4m3fn>, %ids: !axes.tensor<N:2, i32>
   %nibbles = axes.bitcast %bits : !axes.tensor<N:2, i4>
   func.return
 }
+
+// -----
+
+func.func @attention_and_update(%s: !axes.tensor<Q:?, K:?, f32>, %v: !axes.tensor<K:?, F:8, f32>,
+    %cache: !axes.tensor<K:64, F:8, f32>) {
+  // CHECK: axes.attention %s, %v over K :
+  %plain = axes.attention %s, %v over K : !axes.tensor<Q:?, F:8, f32>
+  // CHECK: axes.attention %s, %v over K safe lenient band Q from -7 to ?K - ?Q :
+  %band = axes.attention %s, %v over K safe lenient band Q from -7 to ?K - ?Q : !axes.tensor<Q:?, F:8, f32>
+  // CHECK: axes.update_slice %v into %cache along [K] from [?Q] step [1]
+  %update = axes.update_slice %v into %cache along [K] from [?Q] step [1] : !axes.tensor<K:64, F:8, f32>
+  func.return
+}

@@ -1,13 +1,13 @@
 // RUN: ngraph-opt %s --split-input-file \
-// RUN:   -p 'decompose,axes-to-kernels,fuse-kernels,fuse-rows,fuse-attention{target=x86-64-v3}' | filecheck %s
+// RUN:   -p 'recognize-attention,axes-to-kernels,fuse-kernels,fuse-rows,fuse-attention{target=x86-64-v3}' | filecheck %s
 
 // The mask joins the scores, and the activation follows the sum of the values.
 // CHECK-LABEL: func.func @masked(
 // CHECK-NEXT: kernels.kernel [M:40] block [16] vector 16
-// CHECK-NEXT: [[WEIGHTS:%\w+]] = kernels.softmax [key:?N] rows 6 {
+// CHECK-NEXT: [[WEIGHTS:%\w+]] = kernels.softmax [N1:?N] rows 6 {
 // CHECK-NEXT: kernels.stage [K:16] reduce [sum]
-// CHECK: kernels.read %k[key, K]
-// CHECK: kernels.read %mask[key]
+// CHECK: kernels.read %k[N1, K]
+// CHECK: kernels.read %mask[N1]
 // CHECK: kernels.stage [D:24] serial
 // CHECK-NEXT: kernels.stage [N:?] reduce [sum]
 // CHECK-NEXT: kernels.pick [[WEIGHTS]][N]
@@ -26,7 +26,7 @@ func.func @masked(%q: !axes.tensor<M:40, K:16, f32>, %k: !axes.tensor<N:?, K:16,
 // -----
 
 // CHECK-LABEL: func.func @zero_for_nan(
-// CHECK: kernels.softmax [key:8] lenient
+// CHECK: kernels.softmax [N1:8] lenient
 func.func @zero_for_nan(%q: !axes.tensor<M:8, K:8, f32>, %k: !axes.tensor<N:8, K:8, f32>)
     -> !axes.tensor<M:8, K:8, f32> {
   %0 = axes.dot %q, %k over [K] : !axes.tensor<M:8, N:8, f32>
@@ -40,13 +40,16 @@ func.func @zero_for_nan(%q: !axes.tensor<M:8, K:8, f32>, %k: !axes.tensor<N:8, K
 
 // -----
 
-// Attention with one query is not fused, since that would fill only one lane.
+// Keys and values of 16 bits are read as they are, and the band says which keys a query sees.
 // CHECK-LABEL: func.func @one_query(
-// CHECK-NOT: kernels.softmax
-func.func @one_query(%q: !axes.tensor<M:1, K:8, f32>, %k: !axes.tensor<N:8, K:8, f32>)
+// CHECK-NEXT: kernels.kernel
+// CHECK-NEXT: kernels.softmax [N1:?N]
+// CHECK: kernels.read %k[N1, K] : f16
+// CHECK-NOT: kernels.kernel
+func.func @one_query(%q: !axes.tensor<M:1, K:8, f32>, %k: !axes.tensor<N:?, K:8, f16>)
     -> !axes.tensor<M:1, K:8, f32> {
-  %0 = axes.dot %q, %k over [K] : !axes.tensor<M:1, N:8, f32>
-  %1 = axes.softmax %0 over [N] : !axes.tensor<M:1, N:8, f32>
-  %2 = axes.dot %1, %k over [N] : !axes.tensor<M:1, K:8, f32>
+  %0 = axes.cast %k : !axes.tensor<N:?, K:8, f32>
+  %1 = axes.dot %q, %0 over [K] : !axes.tensor<M:1, N:?, f32>
+  %2 = axes.attention %1, %0 over N band M from ?N - 128 : !axes.tensor<M:1, K:8, f32>
   func.return %2 : !axes.tensor<M:1, K:8, f32>
 }
