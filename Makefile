@@ -131,6 +131,8 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/torch_compile.py
 	$(BENCH_VENV)/bin/python benchmarks/low_precision.py
 	$(BENCH_VENV)/bin/python benchmarks/quantizing.py
+	$(BENCH_VENV)/bin/python benchmarks/attention.py
+	$(BENCH_VENV)/bin/python benchmarks/generation.py
 	$(BENCH_VENV)/bin/python benchmarks/ranks.py
 	$(BENCH_VENV)/bin/python benchmarks/export.py
 	$(BENCH_VENV)/bin/python benchmarks/kernel_times.py

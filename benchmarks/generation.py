@@ -284,16 +284,16 @@ def compare_start(case: Case, args: argparse.Namespace) -> bool:
 
 
 def memory_bandwidth(threads: int) -> float:
-    """Return the bytes a second that some threads read from memory."""
+    """Return the bytes a second that some threads read. Each reads two arrays, which is faster than one."""
     import ngraph as ng
 
-    rows = ng.make_axis(2**13)
-    x = ng.placeholder([rows, ng.make_axis(2**15)])
-    add_up = ng.transformers.make_transformer_factory("cpu", threads=threads)().computation(
-        ng.sum(x, out_axes=rows), x
-    )
-    values = np.ones(x.shape, np.float32)
-    return values.nbytes / min(timeit.repeat(lambda: add_up(values), number=1, repeat=20))
+    rows = ng.make_axis(2**12)
+    axes = [rows, ng.make_axis(2**15)]
+    x, y = ng.placeholder(axes), ng.placeholder(axes)
+    transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
+    add_up = transformer.computation(ng.sum(x + y, out_axes=rows), x, y)
+    values = np.ones((2, *x.shape), np.float32)
+    return values.nbytes / min(timeit.repeat(lambda: add_up(*values), number=1, repeat=20))
 
 
 def main() -> int:

@@ -66,15 +66,21 @@ def join_rows(matrices: Sequence[Matrix]) -> Matrix:
     return replace(first, parts={name: np.concatenate([x[name] for x in all_parts]) for name in first.parts})
 
 
+def _words(values: Array) -> Array:
+    """Return every four bytes as one word, since NumPy is slow along a short axis of bytes."""
+    return np.ascontiguousarray(values).view(np.uint32)
+
+
 def _fields(packed: Array, bits: int) -> Array:
     """Unpack bytes along the last axis: the lowest field of each, then the next field of each, and so on."""
-    return np.concatenate([(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], -1)
+    words = _words(packed)
+    mask = (2**bits - 1) * 0x01010101
+    return np.concatenate([(words >> shift) & mask for shift in range(0, 8, bits)], -1).view(U8)
 
 
 def _packed(values: Array, bits: int) -> Array:
     """Undo `_fields`."""
-    # Four bytes move as one word, since NumPy is slow along a short axis of bytes.
-    first, *others = np.split(np.ascontiguousarray(values).view(np.uint32), 8 // bits, -1)
+    first, *others = np.split(_words(values), 8 // bits, -1)
     words = first.copy()
     for number, field in enumerate(others, 1):
         words |= field << (number * bits)

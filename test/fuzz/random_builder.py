@@ -216,12 +216,12 @@ class RandomBuilder(Graph):
         a, b = self.shuffled([a, b])
         dtype = (a if isinstance(a, SSAValue) else b).type.dtype
         if scalars.divides_integers(function, dtype):  # A zero would fail the call.
-            b = self._nonzero(b)
+            b = self.nonzero(b)
         if scalars.may_invert_integers(function, dtype):
-            a = self._nonzero(a)
+            a = self.nonzero(a)
         return self.leak(self.apply(function, a, b))
 
-    def _nonzero(self, x):
+    def nonzero(self, x):
         """Return a value or a number with each zero replaced by 7."""
         return self.apply("where", self.apply("equal", x, 0), 7, x) if isinstance(x, SSAValue) else x or 7
 

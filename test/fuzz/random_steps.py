@@ -41,7 +41,9 @@ def elementwise(g, x, function=None):
     if rule.arity == 1:
         return g.apply(function, x)
     if function in ("div", "floor_div", "mod", "shift_right") and g.chance(0.7):
-        return g.apply(function, x, g.operand(only(x, g.some(x.type.names)), dtype, g.fill(dtype, 1, True)))
+        y = g.operand(only(x, g.some(x.type.names)), dtype, g.fill(dtype, 1, True))
+        # An operand that is a variable may become zero in a later call.
+        return g.apply(function, x, g.nonzero(y) if scalars.divides_integers(function, dtype) else y)
     if function == "pow" and g.chance(0.5):
         return g.apply(function, x, g.pick([2, 3, 0.5, -1] if is_float(x) else [2, 3]))
     y = g.either_way(function, x, partner(g, x))

@@ -44,7 +44,7 @@ func.func @zero_for_nan(%q: !axes.tensor<M:8, K:8, f32>, %k: !axes.tensor<N:8, K
 // CHECK-LABEL: func.func @one_query(
 // CHECK-NEXT: kernels.kernel
 // CHECK-NEXT: kernels.softmax [N1:?N]
-// CHECK: kernels.read %k[N1, K] : f16
+// CHECK: kernels.read %k[N1, K1] : f16
 // CHECK-NOT: kernels.kernel
 func.func @one_query(%q: !axes.tensor<M:1, K:8, f32>, %k: !axes.tensor<N:?, K:8, f16>)
     -> !axes.tensor<M:1, K:8, f32> {
