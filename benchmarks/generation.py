@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +45,7 @@ CONTEXT = 2048
 PROMPT = 512
 DEPTH = 1536
 STEPS = 32
+READ_BYTES = 2**29
 PERPLEXITY_WINDOWS = 8
 MAX_PERPLEXITY_CHANGE = 0.01
 MAX_COLD_SECONDS = 8
@@ -149,6 +149,24 @@ class FlashLlamaCpp(LlamaCpp):
     has_flash_attention = True
 
 
+class MemoryReader:
+    """A stand-in for an engine that only reads memory. It takes its turns too, as the bandwidth drifts."""
+
+    def __init__(self, threads: int) -> None:
+        import ngraph as ng
+
+        self.values = np.ones((READ_BYTES // 2**17, 2**15), np.float32)
+        x = ng.placeholder(map(ng.make_axis, self.values.shape))
+        transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
+        self.add_up = transformer.computation(ng.sum(x, out_axes=x.axes[0]), x)
+
+    def feed(self, ids: list[int]) -> None:
+        self.add_up(self.values)
+
+    def keep(self, count: int) -> None:
+        pass
+
+
 ENGINES = (Ngraph, LlamaCpp, FlashLlamaCpp)
 IDS = np.random.default_rng(0).integers(20, 30_000, DEPTH).tolist()
 _engine = None
@@ -204,12 +222,13 @@ def in_turn(workers: list[ProcessPoolExecutor], rounds: int, function, *argument
     return np.reshape(results, (rounds, -1)).T
 
 
-def compare_speed(case: Case, args: argparse.Namespace, bandwidth: float) -> bool:
+def compare_speed(case: Case, args: argparse.Namespace) -> bool:
     workers = [worker(kind, case.path(), args.threads) for kind in ENGINES]
     prompt = in_turn(workers, args.rounds, time_prompt)
     in_turn(workers, 1, time_prompt, DEPTH)
     deep = in_turn(workers, args.rounds, time_steps, DEPTH)
-    shallow = in_turn(workers, args.rounds, time_steps, 0)
+    workers.append(worker(MemoryReader, args.threads))
+    *shallow, reading = in_turn(workers, args.rounds, time_steps, 0)
     for each in workers:
         each.shutdown()
 
@@ -221,8 +240,9 @@ def compare_speed(case: Case, args: argparse.Namespace, bandwidth: float) -> boo
         ratio = np.median(ours / theirs)
         cells.append(f"{1 / np.median(ours):,.0f} / {1 / np.median(theirs):,.0f} = {ratio:.2f}")
         is_met &= ratio <= limit
-    share = case.path().stat().st_size / np.median(shallow[0]) / bandwidth
-    print_row(case, *cells, f"{share:.0%}", "met" if is_met else "MISSED")
+    share = np.median(case.path().stat().st_size / shallow[0] / (READ_BYTES / reading))
+    bandwidth = f"{share:.0%} of {READ_BYTES / np.median(reading) / 1e9:.0f} GB/s"
+    print_row(case, *cells, bandwidth, "met" if is_met else "MISSED")
     return is_met
 
 
@@ -283,19 +303,6 @@ def compare_start(case: Case, args: argparse.Namespace) -> bool:
     return is_met
 
 
-def memory_bandwidth(threads: int) -> float:
-    """Return the bytes a second that some threads read. Each reads two arrays, which is faster than one."""
-    import ngraph as ng
-
-    rows = ng.make_axis(2**12)
-    axes = [rows, ng.make_axis(2**15)]
-    x, y = ng.placeholder(axes), ng.placeholder(axes)
-    transformer = ng.transformers.make_transformer_factory("cpu", threads=threads)()
-    add_up = transformer.computation(ng.sum(x + y, out_axes=rows), x, y)
-    values = np.ones((2, *x.shape), np.float32)
-    return values.nbytes / min(timeit.repeat(lambda: add_up(*values), number=1, repeat=20))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -308,10 +315,9 @@ def main() -> int:
     args = parser.parse_args()
     cases = [case for case in CASES if re.search(args.pattern, str(case))]
 
-    bandwidth = memory_bandwidth(args.threads)
-    print(f"Tokens a second, ours / llama.cpp's = time ratio. Memory gives {bandwidth / 1e9:.0f} GB/s.\n")
+    print("Tokens a second: ours / llama.cpp's = the ratio of times.\n")
     print_heading("File", f"Prompt of {PROMPT}", "Generating", f"After {DEPTH:,}", "Bandwidth", "Targets")
-    outcomes = [compare_speed(case, args, bandwidth) for case in cases]
+    outcomes = [compare_speed(case, args) for case in cases]
     if not args.only_speed:
         print_heading("File", "Perplexity", "llama.cpp's", "Tokens", "Targets")
         outcomes += [compare_perplexity(case, args) for case in cases if case.model == "smollm2"]

@@ -56,10 +56,10 @@ def _affine(g, y, channels):
         other = g.constant(lengths, dtype, g.fill(dtype, positive=function == "div"))
         if function == "div" and is_float(y):
             other = g.apply("sqrt", g.apply("add", other, 1e-3))
-        if g.chance(0.1):
-            other = g.broadcast(other, y.type.lengths)
         elif function == "div":
             other = g.nonzero(other)
+        if g.chance(0.1):
+            other = g.broadcast(other, y.type.lengths)
         y = g.apply(function, g.leak(y), other) if function == "div" else g.either_way(function, y, other)
     return y
 

@@ -7,6 +7,7 @@ import numpy as np
 from dataset_files import FILES, MNIST, write
 from google.protobuf import text_format
 from keras_files import archive, layer
+from language_models import write_gguf, write_llama
 from onnx_models import floats, model, node
 from paths import ROOT
 from tensorflow_graphs import Graph
@@ -78,6 +79,7 @@ def write_stand_ins(folder):
 
     ng.load(folder / "model.onnx").save(folder / "digits.ngraph")
     ng.load(folder / "model.onnx").save(folder / "net.mlir")
+    write_gguf(write_llama(folder / "smollm2"), folder / "smollm2.gguf")
     shutil.copytree(ROOT / "examples" / "ir", folder / "examples" / "ir")
     shutil.copy(ROOT / "examples" / "digits.mlir", folder / "examples")
     profiling = (ROOT / "docs" / "profiling.md").read_text(encoding="utf-8")
