@@ -52,7 +52,7 @@ from ngraph.frontends.graph.elementwise import (
     tanh,
     where,
 )
-from ngraph.frontends.graph.gradients import deriv
+from ngraph.frontends.graph.gradients import checkpoint, custom_gradient, deriv
 from ngraph.frontends.graph.indexing import argsort, gather, lookuptable, scatter_add, sort
 from ngraph.frontends.graph.leaves import as_op, constant, persistent_tensor, placeholder, temporary, variable
 from ngraph.frontends.graph.metadata import metadata
@@ -129,6 +129,7 @@ __all__ = [
     "cast",
     "cast_axes",
     "cast_role",
+    "checkpoint",
     "compile",
     "computation",
     "concat_along_axis",
@@ -141,6 +142,7 @@ __all__ = [
     "cross_entropy_binary_inner",
     "cross_entropy_multi",
     "ctc",
+    "custom_gradient",
     "deconvolution",
     "deriv",
     "divide",

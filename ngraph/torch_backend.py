@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ngraph.backends.llvm.context import borrow_openmp_team
+from ngraph.frontends.pytorch.attention_gradient import replace_attention_gradients
 from ngraph.frontends.pytorch.partitioning import compile_graph, eager_nodes
 from ngraph.options import checked_options
 from ngraph.support.platform.forks import forks_deferred
@@ -50,4 +51,4 @@ def backend(
         mark_boxed(run)
         return run
 
-    return aot_backend(compile_pass, preview_backward)(module, example_inputs)
+    return aot_backend(compile_pass, replace_attention_gradients, preview_backward)(module, example_inputs)

@@ -47,7 +47,7 @@ from ngraph.dialects.tensor_axes.control import (
 from ngraph.dialects.tensor_axes.effects import PrintOp, contains_print, has_effect, remove_prints
 from ngraph.dialects.tensor_axes.elementwise import ELEMENTWISE, CastOp, ElementwiseOp
 from ngraph.dialects.tensor_axes.expr import Expr
-from ngraph.dialects.tensor_axes.gradient import GradOp
+from ngraph.dialects.tensor_axes.gradient import BarrierOp, CheckpointOp, CustomGradientOp, GradOp
 from ngraph.dialects.tensor_axes.indexing import (
     ConcatOp,
     GatherOp,
@@ -85,7 +85,8 @@ AXES = Dialect(
         *(ReduceOp, CumsumOp, DotOp, ConvOp, PoolOp),
         *(BroadcastOp, ReorderOp, RenameOp, SplitOp, MergeOp, SliceOp, PadOp),
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp, UpdateSliceOp),
-        *(ScanOp, WhileOp, IfOp, YieldOp, GradOp),
+        *(ScanOp, WhileOp, IfOp, YieldOp),
+        *(GradOp, CheckpointOp, BarrierOp, CustomGradientOp),
         *(SoftmaxOp, AttentionOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp, QuantizeOp, DequantizeOp),
         *(RankScatterOp, RankGatherOp, RankBroadcastOp, AllReduceOp, SendOp, ReceiveOp),
     ],
@@ -104,9 +105,11 @@ __all__ = [
     "AxesBuilder",
     "AxesOp",
     "Band",
+    "BarrierOp",
     "BitcastOp",
     "BroadcastOp",
     "CastOp",
+    "CheckpointOp",
     "CollectiveOp",
     "CompositeOp",
     "ConcatOp",
@@ -114,6 +117,7 @@ __all__ = [
     "ControlOp",
     "ConvOp",
     "CumsumOp",
+    "CustomGradientOp",
     "DequantizeOp",
     "DotOp",
     "ElementwiseOp",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -54,6 +54,11 @@ class Band(NamedTuple):
             slacks.append(self.highest - diagonal)
         return slacks
 
+    def shifted(self, offset: Length) -> Band:
+        """Return the band for a numbering of queries and keys in which `j - i` is larger by an offset."""
+        lowest, highest = (None if bound is None else bound + offset for bound in (self.lowest, self.highest))
+        return Band(self.queries, lowest, highest)
+
     def properties(self) -> dict[str, Attribute]:
         bounds = {"lowest": self.lowest, "highest": self.highest}
         given = {name: LengthAttr(bound) for name, bound in bounds.items() if bound is not None}
@@ -80,11 +85,13 @@ class AttentionOp(CompositeOp):
     With `band`, query i sees only the keys j for which `j - i` lies within the bounds, of which either may be
     left out. A key outside has the score -inf, and its value need not be read. If all of a query's scores
     are -inf, its weights are NaN, or with `safe` zeros. With `lenient`, any weight that is NaN becomes zero.
+    `times %factors`, after the values, multiplies the weights, as dropout does.
     """
 
     name = "axes.attention"
     x = operand_def(TensorType)
     values = operand_def(TensorType)
+    factors = opt_operand_def(TensorType)
     over = prop_def(NameAttr)
     safe = opt_prop_def(UnitAttr)
     lenient = opt_prop_def(UnitAttr)
@@ -92,8 +99,8 @@ class AttentionOp(CompositeOp):
     lowest = opt_prop_def(LengthAttr)
     highest = opt_prop_def(LengthAttr)
     assembly_format = tensor_syntax(
-        "%x `,` %values `over` $over (`safe` $safe^)? (`lenient` $lenient^)? (`band` $queries^)? "
-        "(`from` $lowest^)? (`to` $highest^)?"
+        "%x `,` %values (`times` %factors^)? `over` $over (`safe` $safe^)? (`lenient` $lenient^)? "
+        "(`band` $queries^)? (`from` $lowest^)? (`to` $highest^)?"
     )
 
     @property
@@ -104,16 +111,17 @@ class AttentionOp(CompositeOp):
         return Band(self.queries.data, lowest, highest)
 
     def infer(self) -> TensorType:
-        scores, values = self.input_types
+        scores, values, *factors = self.input_types
         check_axes([self.over.data], values)
+        check_axes(list(union(factors)), scores)
         check_axes([self.over.data, *([self.queries.data] if self.queries else [])], scores)
         if (self.queries is None) != (self.lowest is None and self.highest is None):
             raise VerifyException("a band needs an axis of queries, and a bound")
-        dtype = scalars.common_dtype([scores.dtype, values.dtype], FLOATS)
+        dtype = scalars.common_dtype([type.dtype for type in self.input_types], FLOATS)
         return TensorType.of(without(union(self.input_types), [self.over.data]), dtype)
 
     def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
-        scores, values = inputs
+        scores, values, *factors = inputs
         keys = self.over.data
         x = scores.values.astype(F64)
         if band := self.band:
@@ -127,6 +135,8 @@ class AttentionOp(CompositeOp):
         weights = SoftmaxOp.of_array(x, scores.axes([keys]), is_safe=bool(self.safe))
         if self.lenient:
             weights = np.where(np.isnan(weights), 0, weights)
+        for each in factors:
+            weights = weights * each.aligned(scores.names)
 
         numbers = {name: number for number, name in enumerate(union(self.input_types))}
         weight_axes, value_axes, result_axes = (
@@ -136,22 +146,28 @@ class AttentionOp(CompositeOp):
         return Named(np.asarray(y), self.type.names)
 
     def weights(self, build: AxesBuilder) -> SSAValue:
-        """Build the weight of each value."""
+        """Build the weight of each value, before any factors."""
         scores = self.band.masked(build, self.x, self.over.data) if self.band else self.x
         flags = {"safe": UnitAttr()} if self.safe else {}
         weights = build.expr(build.make(SoftmaxOp, [scores], over=NamesAttr((self.over.data,)), **flags))
         return (where(weights != weights, 0, weights) if self.lenient else weights).value
 
+    def _scaled(self, build: AxesBuilder, x: SSAValue) -> SSAValue:
+        return x if self.factors is None else build.apply("mul", x, self.factors)
+
     def decompose(self, build: AxesBuilder) -> SSAValue:
-        return build.dot(self.weights(build), self.values, [self.over.data])
+        return build.dot(self._scaled(build, self.weights(build)), self.values, [self.over.data])
 
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
-        scores, values = self.input_types
+        scores, values, *_ = self.input_types
         weights = self.weights(build)
         if position == 1:
-            return build.dot(weights, cotangent, list(without(self.type.lengths, values.names)))
-        by_weight = build.expr(
-            build.dot(cotangent, self.values, list(without(self.type.lengths, scores.names)))
-        )
-        weighted_mean = build.reduce("sum", (by_weight * weights).value, [self.over.data])
-        return ((by_weight - weighted_mean) * weights).value
+            rows = list(without(self.type.lengths, values.names))
+            return build.dot(self._scaled(build, weights), cotangent, rows)
+        features = list(without(self.type.lengths, scores.names))
+        by_weight = build.dot(cotangent, self.values, features)
+        if position == 2:
+            return build.apply("mul", weights, by_weight)
+        # The weighted mean of those cotangents is also this shorter sum, which needs no pass over the keys.
+        mean = build.reduce("sum", build.apply("mul", cotangent, self.result), features)
+        return (build.expr(weights) * (build.expr(self._scaled(build, by_weight)) - mean)).value

@@ -197,12 +197,19 @@ class AxesBuilder:
         return self.make(DotOp, [x, y], over=NamesAttr(tuple(over)))
 
     def attention(
-        self, scores: SSAValue, values: SSAValue, over: str, band: Band | None = None, is_safe: bool = False
+        self,
+        scores: SSAValue,
+        values: SSAValue,
+        over: str,
+        band: Band | None = None,
+        is_safe: bool = False,
+        factors: SSAValue | None = None,
     ) -> SSAValue:
         properties = band.properties() if band else {}
         if is_safe:
             properties["safe"] = UnitAttr()
-        return self.make(AttentionOp, [scores, values], over=NameAttr(over), **properties)
+        operands = [scores, values] if factors is None else [scores, values, factors]
+        return self.make(AttentionOp, operands, over=NameAttr(over), **properties)
 
     # Views.
 

@@ -65,7 +65,7 @@ def yielded(region: Region) -> Sequence[SSAValue]:
     return last.operands
 
 
-def _check_types(what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
+def check_same_types(what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
     """Check that two lists of types are equal. `what` names the values in the error."""
 
     def listed(types: Sequence[Attribute]) -> str:
@@ -76,7 +76,7 @@ def _check_types(what: str, found: Sequence[Attribute], expected: Sequence[Attri
 
 
 def _check_condition(condition: SSAValue) -> None:
-    _check_types("the condition", [condition.type], [TensorType.of({}, BOOL)])
+    check_same_types("the condition", [condition.type], [TensorType.of({}, BOOL)])
 
 
 def _types(values: Sequence[SSAValue]) -> list[Attribute]:
@@ -170,10 +170,10 @@ class ScanOp(ControlOp):
         for type in map(type_of, self.read):
             check_axes([along], type)
             slices.append(unstacked(along, type))
-        _check_types("the body's arguments", self.body.block.arg_types, [*self.carried.types, *slices])
-        _check_types("the next carried values", _types(values[:carried_count]), self.carried.types)
+        check_same_types("the body's arguments", self.body.block.arg_types, [*self.carried.types, *slices])
+        check_same_types("the next carried values", _types(values[:carried_count]), self.carried.types)
         stacks = [stacked(self.steps.data, type_of(y)) for y in values[carried_count:]]
-        _check_types("the results", self.result_types, [*self.carried.types, *stacks])
+        check_same_types("the results", self.result_types, [*self.carried.types, *stacks])
 
     def all_requirements(self) -> Iterator[Requirement]:
         along, count = self.steps.data
@@ -265,9 +265,11 @@ class WhileOp(ControlOp):
 
     def check_types(self) -> None:
         _check_condition(self.condition)
-        _check_types("the body's arguments", self.body.block.arg_types, self.carried.types)
-        _check_types("the next condition and carried values", _types(yielded(self.body)), self.operand_types)
-        _check_types("the results", self.result_types, self.carried.types)
+        check_same_types("the body's arguments", self.body.block.arg_types, self.carried.types)
+        check_same_types(
+            "the next condition and carried values", _types(yielded(self.body)), self.operand_types
+        )
+        check_same_types("the results", self.result_types, self.carried.types)
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion
@@ -294,8 +296,8 @@ class IfOp(ControlOp):
     def check_types(self) -> None:
         _check_condition(self.condition)
         for region in self.regions:
-            _check_types("the body's arguments", region.block.arg_types, [])
-            _check_types("what each body yields", _types(yielded(region)), self.result_types)
+            check_same_types("the body's arguments", region.block.arg_types, [])
+            check_same_types("what each body yields", _types(yielded(region)), self.result_types)
 
     def run(
         self, inputs: Sequence[Array], lengths: Mapping[str, int], run_region: RunRegion

@@ -1,13 +1,30 @@
-"""The op that asks for a gradient, which the `differentiate` pass expands by reverse-mode autodiff."""
+"""The ops that ask for a gradient, and that steer how the `differentiate` pass expands it."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from xdsl.irdl import irdl_op_definition, operand_def
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import AttrSizedOperandSegments, irdl_op_definition, operand_def, region_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.scalars import common_dtype
-from ngraph.dialects.tensor_axes.base import AxesOp, Requirement, TensorType, matching_lengths, tensor_syntax
+from ngraph.dialects.tensor_axes.base import (
+    AxesOp,
+    Named,
+    Requirement,
+    TensorType,
+    matching_lengths,
+    tensor_syntax,
+    type_of,
+)
+from ngraph.dialects.tensor_axes.control import ControlOp, check_same_types, yielded
+from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import FLOATS
+
+if TYPE_CHECKING:
+    from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
 @irdl_op_definition
@@ -37,3 +54,69 @@ class GradOp(AxesOp):
     def requirements(self) -> Iterator[Requirement]:
         dependent, seed, _ = self.input_types
         return matching_lengths([dependent, seed])
+
+
+@irdl_op_definition
+class CheckpointOp(AxesOp):
+    """A tensor unchanged, whose gradient computes again, and does not keep, all that lies after the inputs.
+
+    Example: `axes.checkpoint %y from %a, %b`
+    """
+
+    name = "axes.checkpoint"
+    x = operand_def(TensorType)
+    inputs = var_operand_def(TensorType)
+    assembly_format = tensor_syntax("%x `from` %inputs")
+
+    def infer(self) -> TensorType:
+        return type_of(self.x)
+
+    def requirements(self) -> Iterator[Requirement]:
+        return iter(())
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return None if position else cotangent
+
+
+@irdl_op_definition
+class BarrierOp(AxesOp):
+    """A tensor unchanged, but not known to be so. What is computed from it is never merged with an original.
+
+    Example: `axes.barrier %x`
+    """
+
+    name = "axes.barrier"
+    x = operand_def(TensorType)
+    assembly_format = tensor_syntax("%x")
+    ONLY_MOVES: ClassVar[bool] = True
+
+    def infer(self) -> TensorType:
+        return type_of(self.x)
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        return inputs[0]
+
+    def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
+        return cotangent
+
+
+@irdl_op_definition
+class CustomGradientOp(ControlOp):
+    """Some tensors unchanged, whose VJP is the body, and not that of the ops which gave them.
+
+    Example: `axes.custom_gradient (%y) by (%x) { ^bb0(%dy: ...): ... axes.yield %dx }`
+
+    The body takes a cotangent for each of the tensors, and yields a gradient for each input.
+    """
+
+    name = "axes.custom_gradient"
+    values = var_operand_def(TensorType)
+    inputs = var_operand_def(TensorType)
+    body = region_def("single_block")
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    assembly_format = syntax("`(` %values `)` `by` ` ` `(` %inputs `)` $body attr-dict `:` type($outputs)")
+
+    def check_types(self) -> None:
+        check_same_types("the results", self.result_types, self.values.types)
+        check_same_types("the body's arguments", self.body.block.arg_types, self.values.types)
+        check_same_types("the gradients", [x.type for x in yielded(self.body)], self.inputs.types)

@@ -40,6 +40,18 @@ class Defined(CustomDirective):
     def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
         self.values.print(printer, state, op)
 
+    # These three let an optional operand anchor an optional group.
+
+    def is_anchorable(self) -> bool:
+        return self.values.is_anchorable()
+
+    def is_present(self, op: IRDLOperation) -> bool:
+        return self.values.is_present(op)
+
+    def set_empty(self, state: ParsingState) -> None:
+        self.values.set_empty(state)
+        self.types.set(state, ())
+
 
 def _types_of(parser: Parser, operands: Sequence[UnresolvedOperand]) -> list[Attribute]:
     """Return the type that each operand was defined with. A use before the definition is an error."""

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import sqrt, tanh, where
 from ngraph.dialects.symbolic.lengths import product
-from ngraph.dialects.tensor_axes import AxesBuilder, Band, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, Band, RandomOp, type_of
 from ngraph.frontends.graph.axes import AxesLike, Axis
 from ngraph.frontends.graph.checks import axes_mismatch, checked_int, find_axes, find_axis, unify_axes
 from ngraph.frontends.graph.inference import infer_op
@@ -18,6 +18,7 @@ from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.graph.promotion import common_type, float_type_for
+from ngraph.frontends.graph.randomness import RandomKey
 from ngraph.support.dtypes import BOOL, widened
 
 
@@ -33,6 +34,7 @@ def attention(
     mask: Any = None,
     scale: float | None = None,
     soft_cap: float | None = None,
+    dropout: float = 0,
 ) -> Op:
     """Return the mean of the values along `key_axis`, weighted by `softmax(dot(query, key) * scale)`.
 
@@ -43,6 +45,7 @@ def attention(
     mask: bools that are false for the keys to hide, or else numbers to add to the scores.
     scale: the factor of the dots, by default one over the square root of the number of features.
     soft_cap: a bound on the scores, which become `soft_cap * tanh(score / soft_cap)` before the mask.
+    dropout: the probability that a weight becomes zero. The others grow to make up for that.
 
     A query that sees no key gives zeros.
     """
@@ -61,30 +64,35 @@ def attention(
     reach = None if window is None else checked_int(window, "window", 1) - 1
     _check_positive(scale, "scale")
     _check_positive(soft_cap, "soft_cap")
+    if not (isinstance(dropout, numbers.Real) and 0 <= float(dropout) < 1):
+        raise user_error(f"dropout must be at least 0 and less than 1, not {dropout!r}")
     dtype = float_type_for(common_type([query, key, value]))
     wide = widened(dtype)
 
-    def emit(build: AxesBuilder, q: SSAValue, k: SSAValue, v: SSAValue, *masks: SSAValue) -> SSAValue:
+    def emit(build: AxesBuilder, q: SSAValue, k: SSAValue, v: SSAValue, *others: SSAValue) -> SSAValue:
         q, k, v = (build.convert(x, wide) for x in (q, k, v))
         features = product(type_of(q).lengths[name] for name in depth)
         factor = 1 / sqrt(build.expr(build.length(features, wide))) if scale is None else scale
         scores = build.expr(build.dot(q, k, depth)) * factor
         if soft_cap is not None:
             scores = tanh(scores / soft_cap) * soft_cap
-        for each in masks:
-            is_condition = type_of(each).dtype == BOOL
-            scores = (
-                where(build.expr(each), scores, -math.inf)
-                if is_condition
-                else scores + build.convert(each, wide)
-            )
+        if mask is not None and type_of(others[0]).dtype == BOOL:
+            scores = where(build.expr(others[0]), scores, -math.inf)
+        elif mask is not None:
+            scores += build.convert(others[0], wide)
+        factors = None
+        if dropout:
+            draws = build.expr(build.make(RandomOp, [others[-1]], type_of(scores.value)))
+            factors = ((draws >= dropout).cast(wide) * (1 / (1 - dropout))).value
         band = None
         if steps is not None:
             past = type_of(k).lengths[keys] - type_of(q).lengths[steps]
             band = Band(steps, None if reach is None else past - reach, past)
-        return build.convert(build.attention(scores.value, v, keys, band, is_safe=True), dtype)
+        return build.convert(
+            build.attention(scores.value, v, keys, band, is_safe=True, factors=factors), dtype
+        )
 
-    return infer_op("attention", list(operands.values()), emit)
+    return infer_op("attention", [*operands.values(), *([RandomKey()] if dropout else [])], emit)
 
 
 def _check_positive(number: object, name: str) -> None:

@@ -31,6 +31,7 @@ from ngraph.frontends.graph.nodes import Op, Result, Steps, evaluate_all, open_b
 from ngraph.frontends.graph.promotion import weak_operand
 from ngraph.frontends.graph.shapes import broadcast
 from ngraph.frontends.graph.state import value_of
+from ngraph.frontends.graph.trees import flatten_tree, key_paths, unflatten_tree
 from ngraph.support.dtypes import BOOL, F32, DType
 
 if TYPE_CHECKING:
@@ -46,40 +47,8 @@ class ValueType(NamedTuple):
     dtype: DType
 
 
-def _types_of(ops: Iterable[Op]) -> list[ValueType]:
+def types_of(ops: Iterable[Op]) -> list[ValueType]:
     return [ValueType(op.axes, op.dtype) for op in ops]
-
-
-def _walk_tree(tree: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Yield each leaf of a tree, after the dict keys that lead to it. A dict's leaves go by sorted key."""
-    if isinstance(tree, dict):
-        for key in sorted(tree, key=repr):
-            yield from _walk_tree(tree[key], (*keys, key))
-    elif isinstance(tree, tuple | list):
-        for branch in tree:
-            yield from _walk_tree(branch, keys)
-    elif tree is not None:
-        yield keys, tree
-
-
-def _flatten_tree(tree: Any) -> list[Any]:
-    return [leaf for _, leaf in _walk_tree(tree)]
-
-
-def _key_paths(tree: Any) -> list[tuple[Any, ...]]:
-    return [keys for keys, _ in _walk_tree(tree)]
-
-
-def _unflatten_tree(template: Any, leaves: Iterator[Any]) -> Any:
-    """Build a tree with the template's structure, taking as many leaves from the iterator as it needs."""
-    if isinstance(template, dict):
-        filled = {key: _unflatten_tree(template[key], leaves) for key in sorted(template, key=repr)}
-        return {key: filled[key] for key in template}
-    if isinstance(template, tuple | list):
-        branches = [_unflatten_tree(branch, leaves) for branch in template]
-        make = getattr(template, "_make", type(template))  # A named tuple has `_make`.
-        return make(branches)
-    return None if template is None else next(leaves)
 
 
 class Body:
@@ -159,10 +128,10 @@ class ControlFlow(Op):
         return (Result(self, position, *type) for position, type in enumerate(types))
 
 
-def _conform_tree(what: str, tree: Any, template: Any, expected: Sequence[Op]) -> list[Op]:
+def conform_tree(what: str, tree: Any, template: Any, expected: Sequence[Op]) -> list[Op]:
     """Check a body's results against the template and its leaves, and broadcast each to its leaf's axes."""
-    values = _flatten_tree(tree)
-    if len(values) != len(expected) or _key_paths(tree) != _key_paths(template):
+    values = flatten_tree(tree)
+    if len(values) != len(expected) or key_paths(tree) != key_paths(template):
         raise user_error(f"{what} must be like {template!r}, but is {tree!r}")
     conformed = []
     for value, wanted in zip(values, expected, strict=True):
@@ -203,8 +172,8 @@ def scan(
     """
     check_function(fn, "a scan's body", 2)
     reverse = checked_flag(reverse, "reverse")
-    carried = [as_operand(x) for x in _flatten_tree(init)]
-    scanned = [as_operand(x) for x in _flatten_tree(xs)]
+    carried = [as_operand(x) for x in flatten_tree(init)]
+    scanned = [as_operand(x) for x in flatten_tree(xs)]
     scan_axes = {"axis": Axes(single_axis(axis))}
     for position, x in enumerate(scanned):
         scan_axes[f"input {position}"] = find_axes("scan along", x, axis)
@@ -214,17 +183,17 @@ def scan(
     def trace_step(arguments: list[Op]) -> list[Op]:
         nonlocal output_tree
         leaves = iter(arguments)
-        pair = fn(_unflatten_tree(init, leaves), _unflatten_tree(xs, leaves))
+        pair = fn(unflatten_tree(init, leaves), unflatten_tree(xs, leaves))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise user_error(
                 "a scan's function must return a pair: the next carry, and this step's output or None"
             )
         carry_tree, output_tree = pair
-        next_carry = _conform_tree("the next carry", carry_tree, init, carried)
-        return next_carry + [as_operand(y) for y in _flatten_tree(output_tree)]
+        next_carry = conform_tree("the next carry", carry_tree, init, carried)
+        return next_carry + [as_operand(y) for y in flatten_tree(output_tree)]
 
     slice_types = [ValueType(x.axes - along, x.dtype) for x in scanned]
-    body = Body(_types_of(carried) + slice_types, trace_step)
+    body = Body(types_of(carried) + slice_types, trace_step)
     stacked_types = [ValueType(along + y.axes, y.dtype) for y in body.results[len(carried) :]]
 
     def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
@@ -245,8 +214,8 @@ def scan(
         return results[len(keys) :]
 
     loop = ControlFlow("scan", carried + scanned, [body], emit)
-    results = loop.results(_types_of(carried) + stacked_types)
-    return _unflatten_tree(init, results), _unflatten_tree(output_tree, results)
+    results = loop.results(types_of(carried) + stacked_types)
+    return unflatten_tree(init, results), unflatten_tree(output_tree, results)
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
@@ -257,19 +226,19 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     check_function(cond_fn, "a loop's condition", 1)
     check_function(body_fn, "a loop's body", 1)
     # The snapshots give the first condition and the loop the same read of any variable.
-    carried = [value_of(x) for x in _flatten_tree(init)]
+    carried = [value_of(x) for x in flatten_tree(init)]
 
     def trace_condition(state: list[Op]) -> Op:
-        return _as_condition(cond_fn(_unflatten_tree(init, iter(state))))
+        return _as_condition(cond_fn(unflatten_tree(init, iter(state))))
 
     def trace_step(state: list[Op]) -> list[Op]:
-        next_tree = body_fn(_unflatten_tree(init, iter(state)))
-        next_state = _conform_tree("the next state", next_tree, init, carried)
+        next_tree = body_fn(unflatten_tree(init, iter(state)))
+        next_state = conform_tree("the next state", next_tree, init, carried)
         return [trace_condition(next_state), *next_state]
 
     # The IR's loop takes the first condition as an operand, and each step yields the next one.
     first_condition = trace_condition(carried)
-    body = Body(_types_of(carried), trace_step)
+    body = Body(types_of(carried), trace_step)
 
     def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
         keys = op.random_keys(capture)
@@ -284,7 +253,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         return results[len(keys) :]
 
     loop = ControlFlow("while_loop", [first_condition, *carried], [body], emit)
-    return _unflatten_tree(init, loop.results(_types_of(carried)))
+    return unflatten_tree(init, loop.results(types_of(carried)))
 
 
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
@@ -301,10 +270,10 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
     def trace_true(_: list[Op]) -> list[Op]:
         nonlocal true_tree
         true_tree = true_fn(*operands)
-        return [as_operand(x) for x in _flatten_tree(true_tree)]
+        return [as_operand(x) for x in flatten_tree(true_tree)]
 
     def trace_false(_: list[Op]) -> list[Op]:
-        return _conform_tree("what false_fn returns", false_fn(*operands), true_tree, true_body.results)
+        return conform_tree("what false_fn returns", false_fn(*operands), true_tree, true_body.results)
 
     true_body = Body([], trace_true)
     false_body = Body([], trace_false)
@@ -320,4 +289,4 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
         return build.branch(values[0], lambda: emit_branch(true_body), lambda: emit_branch(false_body))
 
     choice = ControlFlow("cond", [condition], [true_body, false_body], emit)
-    return _unflatten_tree(true_tree, choice.results(_types_of(true_body.results)))
+    return unflatten_tree(true_tree, choice.results(types_of(true_body.results)))

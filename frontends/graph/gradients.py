@@ -1,17 +1,24 @@
-"""`ng.deriv`. It emits `axes.grad` ops, which the `differentiate` pass expands by reverse-mode autodiff."""
+"""`ng.deriv`, and the ways to steer it. The `differentiate` pass expands their ops."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from ngraph.dialects.tensor_axes import GradOp
-from ngraph.frontends.graph.checks import axes_mismatch, unify_axes
+from xdsl.ir import SSAValue
+
+from ngraph.dialects.tensor_axes import AxesBuilder, CheckpointOp, CustomGradientOp, GradOp
+from ngraph.frontends.graph.checks import axes_mismatch, check_function, unify_axes
+from ngraph.frontends.graph.control import Body, ControlFlow, Values, conform_tree, types_of
 from ngraph.frontends.graph.inference import tensor_type
 from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.matching import match_to_axes
-from ngraph.frontends.graph.nodes import Op, Steps
+from ngraph.frontends.graph.nodes import Computed, Op, Steps
 from ngraph.frontends.graph.promotion import typed_operand
+from ngraph.frontends.graph.state import value_of
+from ngraph.frontends.graph.trees import flatten_tree, unflatten_tree
 from ngraph.support.dtypes import kind_of
 
 if TYPE_CHECKING:
@@ -69,3 +76,86 @@ def deriv(dependent: Any, independent: Op, error: Any = None) -> Op:
         problem = f"the error has axis '{extra[0].name}', which the dependent lacks"
         raise axes_mismatch(problem, operands, "Give it the dependent's axes.")
     return Deriv("deriv", [y, cotangent, x], x.axes, x.dtype)
+
+
+def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function with the same results, whose gradient recomputes its inner values.
+
+    function: a function or a layer that takes and returns ops, or tuples, lists and dicts of them.
+
+    Only its arguments and its results stay in memory until the backward pass. Random numbers are the same
+    both times, and an assignment is made once.
+    """
+    _check_callable(function)
+
+    def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
+        return build.make(CheckpointOp, values)
+
+    @wraps(function, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        inputs = [x for x in flatten_tree([args, kwargs]) if isinstance(x, Op)]
+        if not inputs:
+            raise user_error("a checkpoint starts from its function's arguments, so give it an op")
+        tree = function(*args, **kwargs)
+        results = map(as_operand, flatten_tree(tree))
+        return unflatten_tree(
+            tree, (Computed("checkpoint", [y, *inputs], y.axes, y.dtype, emit) for y in results)
+        )
+
+    return checkpointed
+
+
+def custom_gradient(function: Callable[..., tuple[Any, Callable[[Any], Any]]]) -> Callable[..., Any]:
+    """Return a function with a derivative of your own.
+
+    function: a function of ops that returns a pair: its result, and a function from that result's gradient to
+        the arguments' gradients. Those are a tuple if there are several, in which None stands for zero. The
+        result may also be a tuple, list or dict of ops. Keyword arguments are settings, with no gradient.
+    """
+    _check_callable(function)
+
+    @wraps(function, updated=())
+    def differentiable(*args: Any, **settings: Any) -> Any:
+        inputs = [value_of(x) for x in args]  # The function and its gradient read a variable only once.
+        pair = function(*inputs, **settings)
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not callable(pair[1]):
+            raise user_error(
+                "a custom gradient's function must return its result, and a function for the gradient"
+            )
+        tree, backward = pair
+        check_function(backward, "the function for the gradient", 1)
+        results = [as_operand(y) for y in flatten_tree(tree)]
+
+        def trace(cotangents: list[Op]) -> list[Op]:
+            return _checked_gradients(backward(unflatten_tree(tree, iter(cotangents))), inputs)
+
+        body = Body(types_of(results), trace)
+
+        def emit(op: ControlFlow, capture: Capture, values: Values) -> Values:
+            keys = op.random_keys(capture)
+            ys, xs = values[: len(results)], values[len(results) :]
+            types = [y.type for y in ys]
+            region = capture.builder_for(op).region(
+                types, lambda dys: op.emit_body(capture, body, keys, dys)[1]
+            )
+            custom = CustomGradientOp.build(operands=[ys, xs], result_types=[types], regions=[region])
+            return capture.builder_for(op).insert_any(custom)
+
+        node = ControlFlow("custom_gradient", [*results, *inputs], [body], emit)
+        return unflatten_tree(tree, node.results(types_of(results)))
+
+    return differentiable
+
+
+def _check_callable(function: object) -> None:
+    if not callable(function):
+        raise user_error(f"expected a function, but got a {type(function).__name__}")
+
+
+def _checked_gradients(returned: Any, inputs: Sequence[Op]) -> list[Op]:
+    """Return a gradient for each input, with its axes and its type."""
+    gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if len(gradients) != len(inputs):
+        raise user_error(f"the function has {len(inputs)} arguments, but got {len(gradients)} gradients")
+    filled = [0 if gradient is None else gradient for gradient in gradients]
+    return conform_tree("a gradient", filled, inputs, inputs)

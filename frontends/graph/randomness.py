@@ -11,16 +11,18 @@ import numbers
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import RandomOp
+from ngraph.dialects.tensor_axes import AxesBuilder, RandomOp
+from ngraph.frontends.graph.axes import Axes
 from ngraph.frontends.graph.elementwise import cast, cos, equal, log, sqrt, where
 from ngraph.frontends.graph.inference import tensor_type
 from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.matching import match_to_axes
-from ngraph.frontends.graph.nodes import Op, Steps, open_bodies
+from ngraph.frontends.graph.nodes import Computed, Op, Steps, open_bodies
 from ngraph.frontends.graph.shapes import broadcast
-from ngraph.support.dtypes import F32, F64, kind_of
+from ngraph.support.dtypes import F32, F64, U64, kind_of
 
 if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
@@ -59,18 +61,27 @@ def host_generator() -> np.random.Generator:
     return Seed.current.generator or np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
 
 
-class Random(Op):
-    """Uniform random numbers in [0, 1), with the axes of another op."""
+class RandomKey(Op):
+    """A key that no other op, loop step or call gets."""
 
-    def __init__(self, like: Op) -> None:
-        super().__init__("random", (), like.axes, F64 if like.dtype == F64 else F32)
+    def __init__(self) -> None:
+        super().__init__("random", (), Axes(), U64)
         for body in open_bodies.get():
             body.is_random = True
 
     def _steps(self, capture: Capture) -> Steps:
         yield from ()  # This op needs no other, but this must be a generator.
-        key = capture.fresh_key(self)
-        return capture.builder_for(self).make(RandomOp, [key], tensor_type(self.axes, self.dtype))
+        return capture.fresh_key(self)
+
+
+def _random(like: Op) -> Op:
+    """Return uniform random numbers in [0, 1), with the axes of another op."""
+    dtype = F64 if like.dtype == F64 else F32
+
+    def emit(build: AxesBuilder, key: SSAValue) -> SSAValue:
+        return build.make(RandomOp, [key], tensor_type(like.axes, dtype))
+
+    return Computed("random", [RandomKey()], like.axes, dtype, emit)
 
 
 def _conform_to(values: Op, x: Op) -> Op:
@@ -87,7 +98,7 @@ def uniform(x: Any, low: Any = 0, high: Any = 1) -> Op:
     """
     x = as_operand(x)
     low, high = (end if isinstance(end, numbers.Real) else as_operand(end) for end in (low, high))
-    values = _conform_to(low + (high - low) * Random(x), x)
+    values = _conform_to(low + (high - low) * _random(x), x)
     # Rounding can reach the upper end, which is excluded.
     return _conform_to(where(equal(values, high), low, values), x)
 
@@ -99,6 +110,6 @@ def normal(x: Any, loc: Any = 0, scale: Any = 1) -> Op:
     """
     x = as_operand(x)
     # This is the Box-Muller transform.
-    radius = scale * sqrt(-2 * log(1 - Random(x)))
-    angle = 2 * math.pi * Random(x)
+    radius = scale * sqrt(-2 * log(1 - _random(x)))
+    angle = 2 * math.pi * _random(x)
     return _conform_to(loc + radius * cos(angle), x)

@@ -392,10 +392,13 @@ class PositionalBuilder:
         lowest: Length | None = None,
         highest: Length | None = None,
         is_safe: bool = False,
+        factors: SSAValue | None = None,
     ) -> SSAValue:
-        """Return `matmul(softmax(scores), values)`. Query i sees key j if `j - i` is within the bounds."""
+        """Return `matmul(softmax(scores) * factors, values)`. Query i sees key j if `j - i` is in bounds."""
+        if factors is not None:
+            (factors, _), _ = self._matmul_operands(factors, values)
         (scores, values), result_axes = self._matmul_operands(scores, values)
-        y = self.named.attention(scores, values, "K", axes.Band("M", lowest, highest), is_safe)
+        y = self.named.attention(scores, values, "K", axes.Band("M", lowest, highest), is_safe, factors)
         return self.named.reorder(y, result_axes)
 
     def _matmul_operands(self, a: SSAValue, b: SSAValue) -> tuple[list[SSAValue], list[str]]:

@@ -127,6 +127,8 @@ GOOD_BY_FUNCTION = {
         "key_axis": A,
         "causal_axis": N,
     },
+    "checkpoint": {"function": ng.tanh},
+    "custom_gradient": {"function": lambda x: (x, ng.tanh)},
     "conv": {"x": image, "filter": ones(C, R, S, K), "window": {H: R, W: S}},
     "convolution": {"params": CONVOLUTION, "filters": ones(C, T, R, S, K), "axes": [K, D, H, W, N]},
     "ctc": {"activations": ones(REC, N, B), "labels": ids}

@@ -164,7 +164,8 @@ def attend(g, x):
         queries = g.pick(rows)
         past = keys[key_axis] - scores.type.lengths[queries]
         band = axes.Band(queries, *g.pick([(None, past), (None, 0), (past - 3, past), (-1, None), (-2, 5)]))
-    return g.attention(scores, values, key_axis, band, is_safe=band is not None or g.chance(0.3))
+    factors = g.operand(only(scores, g.some(scores.type.names)), dtype) if g.chance(0.2) else None
+    return g.attention(scores, values, key_axis, band, band is not None or g.chance(0.3), factors)
 
 
 def _windows(g, x):
@@ -392,11 +393,30 @@ def gradient(g, y):
     return first
 
 
+def checkpoint(g, x):
+    """Take a gradient through a few steps that are computed again."""
+    y = x = g.make(axes.BarrierOp, [g.floating(x)])
+    for _ in range(3):
+        y = g.leak(g.pick([activation, arithmetic, softmax, normalize, dot, attend, scan])(g, y))
+    (dx,) = gradients(g, g.make(axes.CheckpointOp, [y, x]), [x])
+    return dx
+
+
+def custom_gradient(g, x):
+    x = g.floating(x)
+    y = g.apply("tanh", x)
+    body = g.region([y.type], lambda dys: [g.apply("sub", dys[0], y, order=x.type.names)])
+    (custom,) = g.insert_any(
+        axes.CustomGradientOp.build(operands=[[y], [x]], result_types=[[y.type]], regions=[body])
+    )
+    return gradients(g, custom, [x])[0] if g.chance(0.5) else custom
+
+
 VIEWS = [reorder, rename, broadcast, merge, split, slice, pad, concat]
 STEPS = [
     *VIEWS,
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
     *(bitcast, stored, quantized, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
-    *(attend, update_slice),
+    *(attend, update_slice, checkpoint, custom_gradient),
 ]

@@ -9,12 +9,11 @@ A value is active if it depends differentiably on one that the gradient is taken
 cotangents.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import partial
 
 from xdsl.ir import Operation, Region, SSAValue
 
-from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import size_hint, symbols
@@ -22,14 +21,14 @@ from ngraph.dialects.tensor_axes import AxesBuilder, halves, type_of
 from ngraph.dialects.tensor_axes.control import stack_of
 from ngraph.dialects.tensors import measured_in
 from ngraph.transforms.axes.editing import is_float, operands_and_captures
+from ngraph.transforms.axes.query_blocks import QueryBlock, QueryBlocks, long_query_axis
+from ngraph.transforms.axes.rematerialization import checkpointed, is_cheap
 
 Cotangents = dict[SSAValue, SSAValue]
 """The cotangent of each forward value that has one so far. A missing entry stands for zero."""
 Contributions = Iterable[tuple[SSAValue, SSAValue]]
 """Pairs of a forward value and a term to add to its cotangent."""
 
-MIN_RESIDUAL_COST = 16
-"""The cost from which an elementwise result is saved, not rematerialized: exp and tanh, but no division."""
 MAX_RESIDUAL_GROWTH = 4
 """The largest size of a residual, as a multiple of all that a step takes and yields.
 
@@ -44,7 +43,8 @@ def backward_pass(
 
     `ops` must be in topological order.
     """
-    active = _active_values(ops, independents)
+    roots = set(independents)
+    active = _active_values(ops, roots)
     cotangents: Cotangents = {}
 
     def accumulate(contributions: Contributions) -> None:
@@ -59,7 +59,9 @@ def backward_pass(
     for op in reversed(ops):
         if any(result in cotangents for result in op.results):
             build.inherit_origin(op)  # The VJP's ops get the forward op's location and placement.
-            accumulate(_vjp(build, op, cotangents, active))
+            if isinstance(op, axes.CustomGradientOp):
+                _check_custom_inputs(op, ops, roots)
+            accumulate(_vjp(build, op, cotangents, active, roots))
     return cotangents
 
 
@@ -70,23 +72,33 @@ def cotangents_or_zeros(
     return [cotangents[x] if x in cotangents else build.full(0, type_of(x)) for x in values]
 
 
-def _active_values(ops: Sequence[Operation], independents: Iterable[SSAValue]) -> set[SSAValue]:
-    """Return `independents`, and the floats that depend on them other than through a `stop_gradient`."""
-    active = set(independents)
+def _active_values(
+    ops: Sequence[Operation], independents: Set[SSAValue], stops: Set[SSAValue] = frozenset()
+) -> set[SSAValue]:
+    """Return `independents`, and the floats that depend on them, but not by `stop_gradient` or `stops`."""
+    active = set(independents - stops)
     for op in ops:
         if isinstance(op, axes.ElementwiseOp) and op.function == "stop_gradient":
             continue
         if not active.isdisjoint(operands_and_captures(op)):
-            active.update(result for result in op.results if is_float(result))
+            active.update(result for result in op.results if is_float(result) and result not in stops)
     return active
 
 
-def _vjp(build: AxesBuilder, op: Operation, cotangents: Cotangents, active: set[SSAValue]) -> Contributions:
+def _vjp(
+    build: AxesBuilder,
+    op: Operation,
+    cotangents: Cotangents,
+    active: set[SSAValue],
+    independents: set[SSAValue],
+) -> Contributions:
     """Build an op's VJP, and return its contributions to the values that the op uses."""
     # The forward op may turn out to be dead, but the gradient has no meaning unless its windows fit.
     if isinstance(op, axes.SlidingOp):
         for requirement in op.requirements():
             build.require(requirement)
+    if isinstance(op, axes.AttentionOp) and (queries := long_query_axis(op)) is not None:
+        return _attention_vjp(build, QueryBlocks(op, queries, independents), cotangents[op.result], active)
     if isinstance(op, axes.AxesOp):
         return _ordinary_vjp(build, op, cotangents[op.result], active)
     if active.isdisjoint(operands_and_captures(op)):
@@ -98,6 +110,8 @@ def _vjp(build: AxesBuilder, op: Operation, cotangents: Cotangents, active: set[
         return _scan_vjp(build, op, cotangents, active)
     if isinstance(op, axes.IfOp):
         return _branch_vjp(build, op, cotangents, active)
+    if isinstance(op, axes.CustomGradientOp):
+        return _custom_vjp(build, op, cotangents, active)
     raise error_at(
         op, "has no derivative, since its number of steps is not known; use a scan, or stop_gradient"
     )
@@ -125,6 +139,49 @@ def _ordinary_vjp(
         if term is not None:
             contributions.append((operand, term))
     return contributions
+
+
+def _attention_vjp(
+    build: AxesBuilder, blocks: QueryBlocks, cotangent: SSAValue, active: set[SSAValue]
+) -> Contributions:
+    """Differentiate a long attention, and the formula of its scores, one block of queries at a time."""
+    leaves = [part for part in blocks.leaves() if part.whole in active]
+
+    def gradients(block: QueryBlock) -> list[SSAValue]:
+        copy = block.attention()
+        tiles = [block.tile(part) for part in leaves]
+        seed = block.slice(blocks.result._replace(whole=cotangent))
+        result = block.slice(blocks.result)
+        seeds = _ordinary_vjp(build, copy, seed, _active_values(block.formula, set(tiles)))
+        copy.result.replace_all_uses_with(result)
+        return cotangents_or_zeros(build, backward_pass(build, block.formula, seeds, tiles), tiles)
+
+    totals = blocks.accumulate(build, leaves, gradients) if leaves else []
+    return [(part.whole, total) for part, total in zip(leaves, totals, strict=True)]
+
+
+def _check_custom_inputs(
+    op: axes.CustomGradientOp, ops: Sequence[Operation], independents: set[SSAValue]
+) -> None:
+    """Refuse a custom gradient whose values are also active by a path that its body does not cover."""
+    if not _active_values(ops, independents, set(op.inputs)).isdisjoint(op.values):
+        raise error_at(
+            op, "gives no gradient for a value that its function uses or makes; pass that as an argument"
+        )
+
+
+def _custom_vjp(
+    build: AxesBuilder, op: axes.CustomGradientOp, cotangents: Cotangents, active: set[SSAValue]
+) -> Contributions:
+    """Inline a custom gradient's body."""
+    seeds = cotangents_or_zeros(build, cotangents, op.results)
+    copies: dict[SSAValue, SSAValue] = dict(zip(op.body.block.args, seeds, strict=True))
+    *body, _terminator = op.body.ops
+    for inner in body:
+        build.inherit_origin(inner)
+        build.insert_any(inner.clone(copies))
+    pairs = zip(op.inputs, axes.yielded(op.body), strict=True)
+    return [(x, copies.get(gradient, gradient)) for x, gradient in pairs if x in active]
 
 
 def _body_vjp(
@@ -246,21 +303,16 @@ def _choose_residuals(scan: axes.ScanOp) -> list[SSAValue]:
     measured = measured_in(scan)
     step_size = sum(size_hint(type_of(x).size) for x in (*block.args, *axes.yielded(scan.body)))
     varying: set[SSAValue] = set(block.args)
+    recomputed = checkpointed(list(block.ops))
     residuals: list[SSAValue] = []
     for op in block.ops:
         if varying.isdisjoint(operands_and_captures(op)):  # The op is loop-invariant.
             continue
         varying.update(op.results)
-        if not isinstance(op, axes.AxesOp) or _is_cheap_to_rematerialize(op):
+        if not isinstance(op, axes.AxesOp) or is_cheap(op) or op in recomputed:
             continue
         # A value whose shape is data-dependent may differ in size between steps, and so cannot be stacked.
         is_stackable = measured.isdisjoint(symbols(op.type.shape))
         if is_stackable and size_hint(op.type.size) <= MAX_RESIDUAL_GROWTH * step_size:
             residuals.append(op.result)
     return residuals
-
-
-def _is_cheap_to_rematerialize(op: axes.AxesOp) -> bool:
-    if isinstance(op, axes.ElementwiseOp):
-        return scalars.FUNCTIONS[op.function].cost < MIN_RESIDUAL_COST
-    return isinstance(op, axes.ViewOp | axes.ConcatOp | axes.RandomOp)

@@ -27,7 +27,11 @@ from ngraph.dialects.tensor_axes import halves
 from ngraph.dialects.walking import ops_of
 from ngraph.support.dtypes import F32, F64, NAMES, STORAGE_DTYPES, U8
 from ngraph.support.targets import find_target
-from ngraph.transforms.axes.patterns.decomposition import DecomposeComposite, WidenHalves
+from ngraph.transforms.axes.patterns.decomposition import (
+    BlockAttentionWithFactors,
+    DecomposeComposite,
+    WidenHalves,
+)
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -99,6 +103,8 @@ class Decompose(Pass):
     def run(self, module: ModuleOp) -> None:
         _retype_storage_as_bytes(module)
         is_gpu = bool(find_target(self.target).multiprocessors)  # The count is 0 for a CPU.
+        if self.keeps_attention:
+            rewrite(module, [BlockAttentionWithFactors()], repeat=False)
         widen_halves = WidenHalves(keeps_contractions=is_gpu)
         decompose = DecomposeComposite(self.keeps_attention and not is_gpu)
         rewrite(module, [widen_halves, WidenLongSums(), decompose, RemoveBitcast()])

@@ -12,7 +12,7 @@ costly intermediates as residuals, and the backward scan rematerializes the rest
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -26,10 +26,13 @@ from ngraph.dialects.symbolic.lengths import symbols, variable
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import substitute_lengths
 from ngraph.dialects.tensors import measured_in
-from ngraph.dialects.walking import ops_of
 from ngraph.transforms.axes.autodiff import backward_pass, cotangents_or_zeros
-from ngraph.transforms.axes.editing import operands_and_captures
-from ngraph.transforms.rewriting import AXES, Pass, remove_dead_ops, rewrite
+from ngraph.transforms.axes.editing import operands_and_captures, replace_op
+from ngraph.transforms.axes.patterns.attention_matching import MakeAttention
+from ngraph.transforms.axes.rematerialization import rematerialize
+from ngraph.transforms.rewriting import AXES, Pass, rewrite
+
+_Marker = axes.CheckpointOp | axes.CustomGradientOp
 
 
 def _forward_ops(value: SSAValue) -> list[Operation]:
@@ -100,13 +103,18 @@ class ExpandGradients(RewritePattern):
 
     has_measures: bool
     """Whether the module has any data-dependent dimension. If not, the search for them is skipped."""
+    passes: list[tuple[list[Operation], list[Operation]]] = field(default_factory=list)
+    """The forward ops and the backward ops of each backward pass that has been built."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.GradOp, rewriter: PatternRewriter) -> None:
         grad_ops = self._sharing_backward_pass(op)
         independents = [grad_op.independent for grad_op in grad_ops]
-        build = AxesBuilder(rewriter.insert)
-        cotangents = backward_pass(build, _forward_ops(op.dependent), [(op.dependent, op.seed)], independents)
+        forward = _forward_ops(op.dependent)
+        backward: list[Operation] = []
+        build = AxesBuilder(lambda new: backward.append(rewriter.insert(new)))
+        cotangents = backward_pass(build, forward, [(op.dependent, op.seed)], independents)
+        self.passes.append(([each for each in forward if each.parent is op.parent], list(backward)))
 
         # The backward pass left the builder with a forward op's location and placement.
         build.location = op.location
@@ -139,6 +147,19 @@ class ExpandGradients(RewritePattern):
         return found
 
 
+class RemoveMarker(RewritePattern):
+    """Replaces a checkpoint or a custom gradient, once expanded, with the tensors it passes on."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: axes.CheckpointOp | axes.CustomGradientOp, rewriter: PatternRewriter
+    ) -> None:
+        if isinstance(op, axes.CheckpointOp):
+            replace_op(op, op.x, rewriter)
+        else:
+            rewriter.replace(op, [], op.values)
+
+
 @dataclass(frozen=True)
 class Differentiate(Pass):
     """The `differentiate` pass."""
@@ -148,9 +169,24 @@ class Differentiate(Pass):
     takes_gradients = True  # Without this, `Pass` refuses a module that has `axes.grad` ops.
 
     def run(self, module: ModuleOp) -> None:
-        if not ops_of(axes.GradOp, module):
-            return
-        for function in functions(module):
-            _make_measured_symbols_unique(function)
-        rewrite(module, [ExpandGradients(has_measures=bool(measured_in(module)))], repeat=False)
-        remove_dead_ops(module)
+        ops = list(axes.tensor_ops(module))
+        if any(isinstance(op, axes.GradOp) for op in ops):
+            _expand_gradients(module)
+        if any(isinstance(op, axes.GradOp | _Marker) for op in ops):
+            rewrite(module, [RemoveMarker()], repeat=False, reverse=True)
+
+
+def _expand_gradients(module: ModuleOp) -> None:
+    for function in functions(module):
+        _make_measured_symbols_unique(function)
+    # Once a backward pass uses a softmax's weights, it is too late to make an attention of them.
+    rewrite(module, [MakeAttention()], repeat=False)
+    expansion = ExpandGradients(has_measures=bool(measured_in(module)))
+    rewrite(module, [expansion], repeat=False)
+    # Until now, a gradient could be taken by a forward value, and had to find all its uses.
+    for forward, backward in expansion.passes:
+        rematerialize(_present(forward), _present(backward))
+
+
+def _present(ops: list[Operation]) -> list[Operation]:
+    return [op for op in ops if op.parent is not None]

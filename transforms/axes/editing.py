@@ -7,6 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.symbolic.lengths import names, variable
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.support.dtypes import kind_of
 
@@ -38,6 +39,15 @@ def is_float(value: SSAValue) -> bool:
 def non_unit_axes(x: SSAValue) -> set[str]:
     """Return the names of x's axes, apart from those of length 1."""
     return {name for name, length in type_of(x).data.axes if length != 1}
+
+
+def axis_before(view: axes.ViewOp, name: str) -> str | None:
+    """Return the axis of a view's operand that is the given axis of its result, or None if none is."""
+    index_map = view.index_map()
+    indices = {source: index_map.get(source, variable(source)) for source in view.source.names}
+    moved = [source for source, index in indices.items() if name in names(index)]
+    is_kept = len(moved) == 1 and indices[moved[0]] == variable(name)
+    return moved[0] if is_kept and view.source.lengths[moved[0]] == view.type.lengths[name] else None
 
 
 def builder_at(point: InsertPoint, origin: Operation) -> AxesBuilder:

@@ -1,19 +1,19 @@
 """ATen's scaled dot-product attention."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.operators import exp, sqrt, where
-from ngraph.dialects.tensor_axes import Expr
+from ngraph.dialects.operators import sqrt, where
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.tensor_axes import Expr, GradOp, ReorderOp
 from ngraph.frontends.positional import dtype_of, shape_of
 from ngraph.frontends.positional.cumulative import log_sum_exp
-from ngraph.frontends.positional.normalization import softmax
 from ngraph.frontends.positional.patterns import diagonal_numbers
 from ngraph.frontends.pytorch.call import Call, Scalar, translates_in_f32
-from ngraph.frontends.pytorch.operators.randomness import dropout
+from ngraph.frontends.pytorch.operators.randomness import dropout_factors
 from ngraph.support.dtypes import BOOL
 
 
@@ -53,17 +53,15 @@ class _Attention:
         is_future = self.build.expr(diagonal_numbers(self.build, *shape_of(self._scores.value)[-2:])) > 0
         return where(is_future, -np.inf, self._scores)
 
-    def attend(self, value: SSAValue) -> SSAValue:
+    @property
+    def shape(self) -> Sequence[Length]:
+        return shape_of(self._scores.value)
+
+    def attend(self, value: SSAValue, factors: Expr | None = None) -> SSAValue:
         highest = 0 if self._is_causal else None
-        y = self.build.attention(self._scores.value, self.by_key(value), highest=highest, is_safe=True)
+        scaling = None if factors is None else factors.value
+        y = self.build.attention(self._scores.value, self.by_key(value), None, highest, True, scaling)
         return self.merged_heads(y)
-
-    def weights(self) -> SSAValue:
-        scores = self.scores.value
-        return softmax(self.build.named, scores, self.build.axes_at(scores, [-1]), is_safe=True)
-
-    def result(self, weights: SSAValue, value: SSAValue) -> SSAValue:
-        return self.merged_heads(self.build.matmul(weights, self.by_key(value)))
 
     def by_query(self, x: SSAValue) -> SSAValue:
         """Split the heads' axis of a tensor that has the queries' heads, or broadcasts to them."""
@@ -100,9 +98,9 @@ def scaled_dot_product_attention(
     enable_gqa: bool,
 ) -> SSAValue:
     attention = _Attention(op, query, key, mask, is_causal, scale)
-    if not dropout_rate:
-        return attention.attend(value)
-    return attention.result(dropout(op, attention.weights(), dropout_rate, True), value)
+    return attention.attend(
+        value, dropout_factors(op, attention.shape, dropout_rate) if dropout_rate else None
+    )
 
 
 @translates_in_f32("_scaled_dot_product_flash_attention_for_cpu")
@@ -126,28 +124,20 @@ def flash_attention(
     return [y, build.squeeze(attention.merged_heads(where(totals == -np.inf, 0, totals).value), [-1])]
 
 
-@translates_in_f32("_scaled_dot_product_flash_attention_for_cpu_backward")
-def flash_attention_backward(
-    op: Call, *arguments: Any, attn_mask: SSAValue | None, scale: Scalar | None
+@translates_in_f32("ngraph.attention_gradient")
+def attention_gradient(
+    op: Call,
+    grad: SSAValue,
+    query: SSAValue,
+    key: SSAValue,
+    value: SSAValue,
+    is_causal: bool,
+    attn_mask: SSAValue | None,
+    scale: Scalar | None,
 ) -> list[SSAValue]:
-    """Return the gradients of the queries, keys and values, with the weights recomputed from the scores."""
-    build = op.build
-    grad, query, key, value, y, totals, _, is_causal = arguments
-    attention = _Attention(op, query, key, attn_mask, is_causal, scale)
-    grad, y, totals = map(attention.by_query, (grad, y, build.unsqueeze(totals, [-1])))
-    weights = exp(attention.scores - totals)
-    weight_grads = build.expr(build.matmul(grad, attention.transposed(attention.by_key(value))))
-    mean_grads = build.reduce("sum", build.apply("mul", grad, y), [-1], True)
-    score_grads = (weights * (weight_grads - mean_grads) * attention.scale).value
-
-    def summed_over_queries(left: SSAValue, right: SSAValue, like: SSAValue) -> SSAValue:
-        product = build.matmul(attention.transposed(left), right)
-        if len(shape_of(product)) > len(shape_of(like)):
-            return build.reduce("sum", product, [-3], False)
-        return build.reduce("sum", product, [-3], True) if shape_of(like)[-3] == 1 else product
-
-    return [
-        attention.merged_heads(build.matmul(score_grads, attention.key)),
-        summed_over_queries(score_grads, attention.query, key),
-        summed_over_queries(weights.value, grad, value),
-    ]
+    """Return the gradients of the queries, keys and values."""
+    named = op.build.named
+    # Each operand needs a gradient of its own, even if two are one tensor.
+    query, key, value = operands = [named.make(ReorderOp, [x]) for x in (query, key, value)]
+    y = _Attention(op, query, key, attn_mask, is_causal, scale).attend(value)
+    return [named.make(GradOp, [y, grad, x]) for x in operands]

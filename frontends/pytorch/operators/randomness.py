@@ -66,8 +66,16 @@ def native_dropout(op: Call, x: SSAValue, rate: float, is_training: bool | None)
     if is_training is False:
         rate = 0
     is_kept = _uniform(op, shape_of(x)) >= rate
-    scale = 0 if rate == 1 else 1 / (1 - rate)
-    return [op.build.expr(x) * (is_kept.cast(op.working_dtype) * scale), is_kept]
+    return [op.build.expr(x) * _factors(op, is_kept, rate), is_kept]
+
+
+def _factors(op: Call, is_kept: Expr, rate: float) -> Expr:
+    return is_kept.cast(op.working_dtype) * (0 if rate == 1 else 1 / (1 - rate))
+
+
+def dropout_factors(op: Call, shape: Sequence[Length], rate: float) -> Expr:
+    """Return what dropout multiplies a tensor of some shape by."""
+    return _factors(op, _uniform(op, shape) >= rate, rate)
 
 
 @translates_in_f32("dropout")

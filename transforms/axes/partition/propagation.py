@@ -161,6 +161,7 @@ def _result_sharding(op: axes.AxesOp, sharding: Sharding) -> Sharding | None:
 @_result_sharding.register
 def _pointwise(
     op: axes.ElementwiseOp
+    | axes.BarrierOp
     | axes.BitcastOp
     | axes.QuantizationOp
     | axes.BroadcastOp

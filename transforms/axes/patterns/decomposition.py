@@ -7,6 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.tensor_axes import halves
 from ngraph.support.dtypes import F32
+from ngraph.transforms.axes.query_blocks import QueryBlocks, long_query_axis
 
 
 @dataclass
@@ -27,7 +28,24 @@ class DecomposeComposite(RewritePattern):
 
 def _may_be_fused(op: axes.AttentionOp) -> bool:
     """Tell whether an op is in f32, and nothing else needs its scores, as a gradient does."""
-    return op.type.dtype == F32 and op.x.has_one_use()
+    return op.type.dtype == F32 and op.factors is None and op.x.has_one_use()
+
+
+class BlockAttentionWithFactors(RewritePattern):
+    """Decomposes a long attention with dropout in blocks of queries, since no one kernel computes it."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.AttentionOp, rewriter: PatternRewriter) -> None:
+        queries = long_query_axis(op)
+        if op.factors is None or queries is None:
+            return
+        build = axes.AxesBuilder(rewriter.insert)
+        build.inherit_origin(op)
+        blocks = QueryBlocks(op, queries)
+        results = blocks.accumulate(
+            build, [blocks.result], lambda block: [block.attention().decompose(build)]
+        )
+        rewriter.replace(op, [], results)
 
 
 @dataclass

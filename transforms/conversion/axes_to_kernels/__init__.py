@@ -79,7 +79,7 @@ class LowerPrimitive(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
-        if isinstance(op, axes.AttentionOp) and op.type.dtype == F32:
+        if isinstance(op, axes.AttentionOp) and op.type.dtype == F32 and op.factors is None:
             rewriter.replace(op, attention_kernels(op))
             return
         kernel = lower_primitive(op)

@@ -131,6 +131,11 @@ def _unpack(op: axes.UnpackOp, body: BodyBuilder) -> SSAValue:
 
 
 @element.register
+def _barrier(op: axes.BarrierOp, body: BodyBuilder) -> SSAValue:
+    return read_by_name(body, op.x)
+
+
+@element.register
 def _view(op: axes.ViewOp, body: BodyBuilder) -> SSAValue:
     return read_by_name(body, op.x, op.index_map())
 

@@ -276,3 +276,20 @@ func.func @attention_and_update(%s: !axes.tensor<Q:?, K:?, f32>, %v: !axes.tenso
   %update = axes.update_slice %v into %cache along [K] from [?Q] step [1] : !axes.tensor<K:64, F:8, f32>
   func.return
 }
+
+// -----
+
+func.func @steering_gradients(%s: !axes.tensor<Q:4, K:8, f32>, %v: !axes.tensor<K:8, f32>) {
+  // CHECK: axes.attention %s, %v times %s over K :
+  %dropped = axes.attention %s, %v times %s over K : !axes.tensor<Q:4, f32>
+  // CHECK: axes.checkpoint %dropped from %s, %v :
+  %checkpoint = axes.checkpoint %dropped from %s, %v : !axes.tensor<Q:4, f32>
+  // CHECK: axes.barrier %v :
+  %barrier = axes.barrier %v : !axes.tensor<K:8, f32>
+  // CHECK: axes.custom_gradient(%barrier) by (%v) {
+  %custom = axes.custom_gradient(%barrier) by (%v) {
+  ^bb0(%dy: !axes.tensor<K:8, f32>):
+    axes.yield %dy
+  } : !axes.tensor<K:8, f32>
+  func.return
+}

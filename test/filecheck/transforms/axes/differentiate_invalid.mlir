@@ -17,3 +17,16 @@ func.func @f(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>, %g: !axes.tensor<f3
   %dx = axes.grad %y times %g by %x : !axes.tensor<f32>
   func.return %dx : !axes.tensor<f32>
 }
+
+// -----
+
+func.func @f(%x: !axes.tensor<f32>, %w: !axes.tensor<f32>) -> !axes.tensor<f32> {
+  %y = axes.mul %x, %w : !axes.tensor<f32>
+  // CHECK: axes.custom_gradient: gives no gradient for a value that its function uses or makes; pass that as an argument
+  %c = axes.custom_gradient(%y) by (%x) {
+  ^bb0(%dy: !axes.tensor<f32>):
+    axes.yield %dy
+  } : !axes.tensor<f32>
+  %dw = axes.grad %c times %x by %w : !axes.tensor<f32>
+  func.return %dw : !axes.tensor<f32>
+}

@@ -1,0 +1,135 @@
+"""Makes a backward pass compute some forward values again, so that they need not be kept until then.
+
+    %g = axes.gelu %h                        %g = axes.gelu %h
+    ...                          becomes     ...
+    %dw = axes.dot %g, %dy                   %b = axes.barrier %h
+                                             %again = axes.gelu %b
+                                             %dw = axes.dot %again, %dy
+
+The values are those within an `axes.checkpoint`, and large ones that are cheap to compute from what is kept
+anyway. The barrier stops later passes from merging the two computations.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ngraph.dialects import scalars
+from ngraph.dialects import tensor_axes as axes
+from ngraph.dialects.symbolic.lengths import size_hint
+from ngraph.dialects.tensor_axes import type_of
+from ngraph.transforms.axes.editing import builder_at, operands_and_captures
+
+MIN_COSTLY = 16
+"""The cost from which an elementwise result is kept, not computed again: exp and tanh, but no division."""
+MIN_ELEMENTS = 2**20
+"""The size below which a cheap value is kept. It takes little memory, and may still be in the cache."""
+MAX_CHEAP_OPS = 8
+"""The longest chain of cheap ops that is computed again for one value."""
+
+
+def is_cheap(op: Operation) -> bool:
+    """Tell whether computing an op again costs about as little as storing its result and reading it back."""
+    if isinstance(op, axes.ElementwiseOp):
+        return scalars.FUNCTIONS[op.function].cost < MIN_COSTLY
+    return isinstance(op, axes.ViewOp | axes.ConcatOp | axes.RandomOp)
+
+
+def checkpointed(ops: Sequence[Operation]) -> set[Operation]:
+    """Return those of some ordered ops that lie between the inputs and the result of a checkpoint."""
+    checkpoints = [op for op in ops if isinstance(op, axes.CheckpointOp)]
+    if not checkpoints:
+        return set()
+    times = {op: time for time, op in enumerate(ops)}
+    found: set[Operation] = set()
+    for checkpoint in checkpoints:
+        before = _ancestors(checkpoint.x, checkpoint.inputs, times)
+        reached: set[SSAValue] = set(checkpoint.inputs)
+        for op in sorted(before, key=times.__getitem__):
+            if not reached.isdisjoint(operands_and_captures(op)) and not axes.communicates(op):
+                reached.update(op.results)
+                found.add(op)
+    return found - set(checkpoints)
+
+
+def _ancestors(value: SSAValue, stops: Iterable[SSAValue], among: Collection[Operation]) -> set[Operation]:
+    """Return the ops that a value depends on, other than through some values."""
+    visited = set(stops)
+    found: set[Operation] = set()
+    worklist = [value]
+    while worklist:
+        x = worklist.pop()
+        if x not in visited and isinstance(x.owner, Operation) and x.owner in among:
+            visited.add(x)
+            found.add(x.owner)
+            worklist += operands_and_captures(x.owner)
+    return found
+
+
+def _cheap_ops(forward: Sequence[Operation], kept: set[SSAValue]) -> set[Operation]:
+    """Return the ops that give large values in `kept` from other such values, with the ops on the way."""
+    views = [op for op in reversed(forward) if isinstance(op, axes.ViewOp)]
+    for view in views:  # A view is kept by keeping its operand.
+        if view.result in kept:
+            kept.add(view.x)
+
+    chosen: set[Operation] = set()
+    chains: dict[SSAValue, list[Operation]] = {}
+    """The ops that give each large value from what is kept, if few and cheap ones do."""
+    for op in forward:
+        if not isinstance(op, axes.AxesOp) or not (is_cheap(op) or isinstance(op, axes.GeluOp)):
+            continue
+        large = [x for x in op.operands if size_hint(type_of(x).size) >= MIN_ELEMENTS]
+        if size_hint(op.type.size) < MIN_ELEMENTS or not all(x in kept or x in chains for x in large):
+            continue
+        chain = [*dict.fromkeys(each for x in large for each in chains.get(x, [])), op]
+        computes = [each for each in chain if not isinstance(each, axes.ViewOp)]
+        if len(computes) > MAX_CHEAP_OPS:
+            continue
+        chains[op.result] = chain
+        if op.result in kept and computes:
+            chosen.update(chain)
+    return chosen
+
+
+def rematerialize(forward: Sequence[Operation], backward: Sequence[Operation]) -> None:
+    """Compute some of the forward ops again, each just before the first backward op that needs it."""
+    used = {x for op in backward for x in operands_and_captures(op)}
+    again = checkpointed(forward)
+    again |= _cheap_ops(forward, used)
+    results = {op.x for op in forward if isinstance(op, axes.CheckpointOp)}
+    times = {op: time for time, op in enumerate(forward)}
+    copies: dict[SSAValue, SSAValue] = {}
+
+    def is_missing(x: SSAValue) -> bool:
+        return x.owner in again and x not in results and x not in copies
+
+    for user in backward:
+        needed: set[Operation] = set()
+        worklist = list(operands_and_captures(user))
+        while worklist:
+            x = worklist.pop()
+            if is_missing(x) and isinstance(x.owner, Operation) and x.owner not in needed:
+                needed.add(x.owner)
+                worklist += operands_and_captures(x.owner)
+        for op in sorted(needed, key=times.__getitem__):
+            _copy_before(user, op, copies)
+        for op in user.walk() if copies else ():
+            op.operands = [copies.get(x, x) for x in op.operands]
+
+
+def _copy_before(user: Operation, op: Operation, copies: dict[SSAValue, SSAValue]) -> None:
+    """Insert a copy of an op, and add its results to `copies`."""
+    point = InsertPoint.before(user)
+    inputs = operands_and_captures(op)
+    replacements = {x: copies[x] for x in inputs if x in copies}
+    # One operand that differs is enough to keep the copy apart. The largest is the least likely a constant.
+    if inputs and not replacements:
+        x = max(inputs, key=lambda x: size_hint(type_of(x).size))
+        replacements[x] = builder_at(point, op).make(axes.BarrierOp, [x])
+    copy = op.clone(replacements)
+    copy.location = op.location
+    axes.remove_prints(copy)
+    Rewriter.insert_op(copy, point)
+    copies.update(zip(op.results, copy.results, strict=True))
