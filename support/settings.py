@@ -14,6 +14,7 @@ from ngraph.support.platform.processor import allowed_cores
 MAX_THREADS = 256
 """The most threads that compiled code runs on. Its thread pool has a fixed size."""
 _DEFAULT_CACHE_MB = 4096
+_DEFAULT_HOST_TIMEOUT = 300
 
 
 class Debug(IntEnum):
@@ -52,6 +53,12 @@ def default_threads(sharers: int = 1) -> int:
     if quota := cgroup_cores():
         cores = min(cores, quota)
     return max(cores // sharers, 1)
+
+
+def host_timeout() -> int:
+    """Return the seconds for which a job's other hosts may be silent. NGRAPH_HOST_TIMEOUT=0 sets no limit."""
+    seconds = _integer("NGRAPH_HOST_TIMEOUT", least=0)
+    return _DEFAULT_HOST_TIMEOUT if seconds is None else seconds
 
 
 def cache_folder() -> Path:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from ngraph.runtime.mpi.heartbeat import Heartbeat
 from ngraph.support.errors import NGraphError
 from ngraph.support.platform.launcher import (
     end_job_at_error,
@@ -28,7 +29,7 @@ from ngraph.support.platform.launcher import (
 )
 from ngraph.support.platform.processor import allowed_cores, yield_core
 from ngraph.support.platform.start_watcher import watching_mpi_start
-from ngraph.support.settings import default_threads
+from ngraph.support.settings import default_threads, host_timeout
 
 POLL_SECONDS = 1.0
 """The time that a rank waits for another before it checks that the other can still come."""
@@ -75,6 +76,7 @@ class Job:
         self._releases = self.world.Dup()
         """The communicator on which rank 0 tells the others that they need not wait for it any longer."""
         self._release_requests: list[Any] = []
+        self._heartbeat: Heartbeat | None = None
         # A rank that fails or ends early would leave the others waiting for ever.
         if self.size > 1:
             end_job_at_error(self.abort)
@@ -85,6 +87,24 @@ class Job:
         """This rank's number among the ranks on its machine."""
         cores = allowed_cores()
         self._ranks_sharing_cores = len([theirs for theirs in machine.allgather(cores) if theirs & cores])
+        if machine.size < self.size:
+            self._start_heartbeat()
+
+    def _start_heartbeat(self) -> None:
+        """Have the first rank on each host watch the other hosts. Every rank must call this."""
+        timeout = host_timeout()
+        can_beat = timeout > 0 and self.mpi.Query_thread() == self.mpi.THREAD_MULTIPLE
+        # A host that did not beat would seem lost to the others, so all beat or none does.
+        if not all(self.world.allgather(can_beat)):
+            return
+        hosts = self.world.Split(0 if self.local_rank == 0 else self.mpi.UNDEFINED)
+        if self.local_rank != 0:
+            return
+        heartbeat = Heartbeat(self.mpi, hosts, timeout, self.abort)
+        self._heartbeat = heartbeat
+        # A script may call MPI_Finalize itself, whose first step is to delete COMM_SELF's attributes.
+        key = self.mpi.Comm.Create_keyval(delete_fn=lambda *_: heartbeat.stop())
+        self.mpi.COMM_SELF.Set_attr(key, True)
 
     def _join(self, size: int) -> Any:
         """Wait for every rank, and return a communicator on which the user's messages cannot meet ours."""
@@ -218,7 +238,12 @@ class Job:
             return
         while not self.mpi.Is_finalized():
             if self._compare("has finished", b"") is None:
-                return
+                # A last release makes the others receive all earlier ones, of which MPI would otherwise warn.
+                self.run_on_first_rank_and_wait(lambda: None)
+                self.mpi.Request.Waitall(self._release_requests)
+                break
+        if self._heartbeat:
+            self._heartbeat.stop()
 
 
 @cache
