@@ -38,7 +38,7 @@ NOT_RUN = {
     r"hf_hub_download": "downloads a model; `make conformance` runs it",
     r"^pip install": "downloads packages",
     r"^(make|\.venv/bin/\w+) ": "works on the repository",
-    r"> hosts$|-f hosts": "needs several hosts",
+    r"> hosts$|-f hosts": "needs several hosts; test_hosts.py runs it on stand-ins",
     r"python examples/": "downloads a dataset; test_neon_examples.py runs that program",
     r"examples/deploy/|^\./classify": "needs trained weights; test_export.py runs the C example",
 }
