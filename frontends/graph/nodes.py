@@ -32,6 +32,9 @@ open_bodies: ContextVar[tuple[Any, ...]] = ContextVar("open_bodies", default=())
 
 _numbers = count()
 _COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+SCHEDULE_STEP = "schedule_step"
+"""The kind of the op that neon gives a learning-rate function."""
+_TESTED_KINDS = _COMPARISONS | {SCHEDULE_STEP}
 
 
 # The modules that define ops are built on this one, so `Op`'s operators import them when they are called.
@@ -184,11 +187,12 @@ class Op:
         """Whether the op is computed from comparisons and constants alone, as `ng.max(x > 0)` is.
 
         `if` on such an op is surely meant to test its value, so `__bool__` refuses it rather than say True.
+        A schedule's step counts as a comparison, so that `if step % 2` is refused too.
         """
-        ops = reachable([self], enter=lambda op: op._kind not in _COMPARISONS)
-        source_kinds = {op._kind for op in ops if op._kind in _COMPARISONS or not op.args}
+        ops = reachable([self], enter=lambda op: op._kind not in _TESTED_KINDS)
+        source_kinds = {op._kind for op in ops if op._kind in _TESTED_KINDS or not op.args}
         source_kinds.discard("constant")
-        return bool(source_kinds) and source_kinds <= _COMPARISONS
+        return bool(source_kinds) and source_kinds <= _TESTED_KINDS
 
     def __getitem__(self, item: Any) -> Op:
         from ngraph.frontends.graph.slices import tensor_slice
