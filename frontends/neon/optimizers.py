@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 import ngraph as ng
-from ngraph.frontends.graph.checks import checked_flag
+from ngraph.frontends.graph.checks import check_function, checked_flag, checked_int
 from ngraph.frontends.graph.elementwise import widen
 from ngraph.frontends.graph.leaves import Tensor, as_operand
 from ngraph.frontends.graph.locations import user_error
@@ -18,7 +18,7 @@ from ngraph.frontends.graph.nodes import Op, in_creation_order
 from ngraph.frontends.neon.arguments import below_one, fraction, not_negative, positive
 from ngraph.frontends.neon.policies import Policy, checked_scalar
 from ngraph.frontends.neon.settings import Configured
-from ngraph.support.dtypes import F64, I64, widened
+from ngraph.support.dtypes import BOOL, F64, I64, widened
 
 _NORM_EPSILON = 1e-6
 """The number that PyTorch adds to a gradient's norm before dividing by it."""
@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     gradient_clip_value: float | None
     weight_clip_value: float | None
     iteration: Op | int | None
+    accumulate: int
 
 
 def _checked_limit(value: float | None, what: str) -> float | None:
@@ -44,13 +45,19 @@ def _clip(x: Op, limit: float | None) -> Op:
     return x if limit is None else ng.minimum(ng.maximum(x, -limit), limit)
 
 
+def _checked_variables(given: Any, rule: str) -> list[Op]:
+    """Return one variable or several as a list. `rule` starts the message for anything else."""
+    listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    for each in listed:
+        if not isinstance(each, Tensor):
+            raise user_error(f"{rule}, not {each!r}")
+    return listed
+
+
 def _variables_to_update(cost: Op, variables: Op | Iterable[Op] | None) -> list[Op]:
     """Return the given variables, or else all that the cost depends on, in the order of their creation."""
     given = cost.variables() if variables is None else variables
-    listed = list(given) if np.iterable(given) else [given]
-    for each in listed:
-        if not isinstance(each, Tensor):
-            raise user_error(f"an optimiser updates variables, not {each!r}")
+    listed = _checked_variables(given, "an optimiser updates variables")
     if not listed:
         raise user_error("there are no variables to update")
     return in_creation_order(set(listed))  # The order of a set would make the program vary between runs.
@@ -67,11 +74,12 @@ class Optimizer(Configured):
         gradient_clip_value: float | None = None,
         weight_clip_value: float | None = None,
         iteration: Op | int | None = None,
+        accumulate: int = 1,
     ) -> None:
         Policy(learning_rate)  # This refuses a bad rate at the line that gives it.
         is_policy = isinstance(learning_rate, Mapping)
         self.learning_rate = MappingProxyType(dict(learning_rate)) if is_policy else learning_rate
-        """A number, a scalar op, or a dict with a policy's `name` and its parameters."""
+        """A number, a scalar op, a function of the step, or a dict of a policy's `name` and parameters."""
         self.gradient_clip_norm = _checked_limit(gradient_clip_norm, "gradient_clip_norm")
         """The limit on the norm of all the gradients together, or None."""
         self.gradient_clip_value = _checked_limit(gradient_clip_value, "gradient_clip_value")
@@ -80,7 +88,9 @@ class Optimizer(Configured):
         """The limit on the magnitude of each updated weight, or None."""
         self.iteration = None if iteration is None else checked_scalar(iteration, "iteration")
         """The iteration that a learning-rate policy reads, or None for the optimiser to count its steps."""
-        self._state_tensors: dict[tuple[str, Op | None], Op] = {}
+        self.accumulate = checked_int(accumulate, "accumulate")
+        """The number of calls whose mean gradient makes one update."""
+        self._state_tensors: dict[tuple[str, Op | None, frozenset[Op]], Op] = {}
 
     def __call__(self, cost: Op, variables: Op | Iterable[Op] | None = None) -> Op:
         """Return an op that takes one step to lower `sum(cost) / N`, where N is the batch size.
@@ -97,16 +107,39 @@ class Optimizer(Configured):
         if iteration is None and policy.reads_iteration:
             iteration = self._count_steps(None, writes)
         rate = policy(iteration)
-        for variable, gradient in zip(chosen, self._gradients(cost, chosen), strict=True):
+        total = ng.sum(widen(cost), out_axes=()) / ng.batch_size(cost)
+        gradients = [widen(ng.deriv(total, variable)) for variable in chosen]
+        sums: Writes = {}
+        is_due = None
+        if self.accumulate > 1:
+            gradients, is_due = self._accumulate(chosen, gradients, sums)
+        for variable, gradient in zip(chosen, self._clip_gradients(gradients), strict=True):
             scale = ng.cast(rate, gradient.dtype) if isinstance(rate, Op) else rate
             moved = variable - scale * self._direction(variable, gradient, writes)
             writes[variable] = _clip(moved, self.weight_clip_value)
-        return ng.doall(ng.assign(tensor, value) for tensor, value in writes.items())
+        if is_due is not None:
+            writes = {tensor: ng.where(is_due, value, tensor) for tensor, value in writes.items()}
+        return ng.doall(ng.assign(tensor, value) for tensor, value in (writes | sums).items())
 
-    def _gradients(self, cost: Op, variables: list[Op]) -> list[Op]:
-        """Return the clipped gradient of the mean cost for each variable, in at least float32."""
-        total = ng.sum(widen(cost), out_axes=()) / ng.batch_size(cost)
-        gradients = [widen(ng.deriv(total, variable)) for variable in variables]
+    def _accumulate(self, variables: list[Op], gradients: list[Op], writes: Writes) -> tuple[list[Op], Op]:
+        """Add the gradients to their running sums. Return their means, and whether this call updates."""
+        # Each set of variables counts its own calls, or one of two alternating costs would never be due.
+        scope = frozenset(variables)
+        calls = self._state_tensor("calls", None, (), I64, scope)
+        is_due = ng.greater_equal(calls + 1, self.accumulate, BOOL)
+        writes[calls] = ng.where(is_due, 0, calls + 1)
+        # A checkpoint from a run with a larger `accumulate` may hold more calls than this one's.
+        count = calls + 1
+        means = []
+        for variable, gradient in zip(variables, gradients, strict=True):
+            earlier = self._state_tensor("gradient_sum", variable, variable.axes, gradient.dtype, scope)
+            total = earlier + gradient
+            writes[earlier] = ng.where(is_due, 0, total)
+            means.append(total / ng.cast(count, total.dtype))
+        return means, is_due
+
+    def _clip_gradients(self, gradients: list[Op]) -> list[Op]:
+        """Limit the gradients' joint norm, and then their elements."""
         if self.gradient_clip_norm is not None:
             squared_norms = (ng.squared_L2(each, out_axes=()) for each in gradients)
             norm = ng.sqrt(reduce(ng.add, squared_norms))
@@ -118,16 +151,22 @@ class Optimizer(Configured):
         """Return the step that the learning rate multiplies, and add the optimiser's state to `writes`."""
         raise NotImplementedError
 
-    def _state_tensor(self, name: str, variable: Op | None, axes: Any, dtype: Any) -> Op:
-        """Return the optimiser's tensor of that name for one variable, or for none. It starts as zeros."""
-        if (name, variable) not in self._state_tensors:
+    def _state_tensor(
+        self, name: str, variable: Op | None, axes: Any, dtype: Any, scope: frozenset[Op] = frozenset()
+    ) -> Op:
+        """Return the optimiser's tensor of that name for one variable, or for none. It starts as zeros.
+
+        A tensor with a `scope` is shared only by the updates of exactly those variables.
+        """
+        key = (name, variable, scope)
+        if key not in self._state_tensors:
             tensor = ng.persistent_tensor(axes, dtype, 0).named(name)
-            self._state_tensors[name, variable] = tensor
+            self._state_tensors[key] = tensor
             # By these notes, a checkpoint names the tensor and knows that only training needs it.
             tensor.metadata["optimizer"] = self
             if variable is not None:
                 tensor.metadata["variable"] = variable
-        return self._state_tensors[name, variable]
+        return self._state_tensors[key]
 
     def _update_state(self, name: str, variable: Op, writes: Writes, rule: Callable[[Op], Op]) -> Op:
         """Apply a rule to a state tensor that is shaped like the variable, and return its next value."""
@@ -234,6 +273,40 @@ class Adam(Optimizer):
         mean = unbiased("mean", self.beta_1, gradient)
         mean_square = unbiased("mean_square", self.beta_2, ng.square(gradient))
         return mean / (ng.sqrt(mean_square) + self.epsilon)
+
+
+class AdamW(Adam):
+    """`Adam` with decoupled weight decay, which shrinks the variables directly and not through the averages.
+
+    weight_decay: the share of each variable that an update removes, for each unit of the learning rate.
+    no_decay: the variables that do not decay, as a list, or as a function that is true of each of them.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        weight_decay: float = 0.01,
+        no_decay: Iterable[Op] | Callable[[Op], bool] = (),
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, **options)
+        self.weight_decay = not_negative(weight_decay, "weight_decay")
+        self._is_exempt: Callable[[Op], bool]
+        if callable(no_decay):
+            check_function(no_decay, "no_decay", 1)
+            self._is_exempt = no_decay
+        else:
+            exempt = set(_checked_variables(no_decay, "no_decay lists variables, or is a function of one"))
+            self._is_exempt = lambda variable: variable in exempt
+
+    def _direction(self, variable: Op, gradient: Op, writes: Writes) -> Op:
+        direction = super()._direction(variable, gradient, writes)
+        if checked_flag(self._is_exempt(variable), "the result of no_decay"):
+            return direction
+        return direction + self.weight_decay * widen(variable)
 
 
 class Adagrad(Optimizer):

@@ -176,7 +176,7 @@ def test_narrow_variables_have_float32_state(reference):
     [
         (lambda: SGD(-1), "learning_rate must be a number of at least 0"),
         (lambda: SGD(ng.placeholder([F])), "learning_rate must be a scalar"),
-        (lambda: SGD({"name": "cosine"}), "one of fixed, step, .* not 'cosine'"),
+        (lambda: SGD({"name": "cyclic"}), "one of fixed, step, .* not 'cyclic'"),
         (lambda: SGD({"name": "step", "base_lr": 1, "gamma": 1}), "'step' needs 'stepsize'"),
         (lambda: SGD({"name": "exp", "base_lr": 1, "gama": 1}), "'exp' has no parameter 'gama'"),
         (lambda: SGD({"name": "step", "base_lr": 1, "gamma": 1, "step": 0}), "stepsize must be"),
