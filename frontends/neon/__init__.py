@@ -21,10 +21,12 @@ from ngraph.frontends.neon.initializers import (
 from ngraph.frontends.neon.iterators import ArrayIterator, SequentialArrayIterator
 from ngraph.frontends.neon.layer import Layer
 from ngraph.frontends.neon.loops import Callback, loop_eval, loop_train
-from ngraph.frontends.neon.normalization import BatchNorm, Dropout, LayerNorm
-from ngraph.frontends.neon.optimizers import Adagrad, Adam, GradientDescentMomentum, RMSProp
+from ngraph.frontends.neon.normalization import BatchNorm, Dropout, GroupNorm, LayerNorm, RMSNorm
+from ngraph.frontends.neon.optimizers import Adagrad, Adam, AdamW, GradientDescentMomentum, RMSProp
 from ngraph.frontends.neon.recurrent import GRU, LSTM, BiRNN, Recurrent
 from ngraph.frontends.neon.saver import Saver
+from ngraph.frontends.neon.summaries import summary
+from ngraph.frontends.neon.upsampling import Upsample
 
 __all__ = [
     "CIFAR10",
@@ -35,6 +37,7 @@ __all__ = [
     "Activation",
     "Adagrad",
     "Adam",
+    "AdamW",
     "Affine",
     "ArrayIterator",
     "BatchNorm",
@@ -50,6 +53,7 @@ __all__ = [
     "GaussianInit",
     "GlorotInit",
     "GradientDescentMomentum",
+    "GroupNorm",
     "Identity",
     "KaimingInit",
     "Layer",
@@ -63,6 +67,7 @@ __all__ = [
     "Parallel",
     "Pooling",
     "Preprocess",
+    "RMSNorm",
     "RMSProp",
     "Rectlin",
     "Rectlinclip",
@@ -74,10 +79,12 @@ __all__ = [
     "Softmax",
     "Tanh",
     "UniformInit",
+    "Upsample",
     "XavierInit",
     "ax",
     "loop_eval",
     "loop_train",
     "make_bound_computation",
     "make_default_callbacks",
+    "summary",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ from ngraph.frontends.graph.nodes import Op, in_creation_order, reachable
 from ngraph.frontends.graph.state import Assign
 from ngraph.frontends.neon.arguments import check_transformer
 from ngraph.frontends.neon.counters import LoopCounters
-from ngraph.frontends.neon.normalization import Dropout
+from ngraph.frontends.neon.iterators import ITERATION
+from ngraph.frontends.neon.layer import Layer
 from ngraph.transformers import Transformer
 
 
@@ -47,9 +48,9 @@ def evaluating() -> Iterator[None]:
 def _sign_of_training(ops: Iterable[Op]) -> str | None:
     """Return a clause that says why a graph was built for training, or None if nothing shows that."""
     for op in in_creation_order(ops):
-        # A `Dropout` notes itself on its mask, which it makes only in training.
-        layer = op.metadata.get("layer")
-        if isinstance(layer, Dropout):
+        # A layer notes itself on the op that drops values, which it makes only in training.
+        layer = op.metadata.get("dropout")
+        if isinstance(layer, Layer):
             return f"its {layer._class_and_name} drops values"
         if not isinstance(op, Assign):
             continue
@@ -87,6 +88,8 @@ class BoundComputation:
         reached = set(reachable(checked._roots, into_bodies=True))
         self.inputs = _needed_inputs(inputs, reached)
         """The inputs that the outputs need, by key."""
+        self._keys = list(inputs)
+        """The keys of all the inputs, in the order in which a batch that is a tuple gives them."""
         self.outputs = dict(outputs)
         """The outputs, by key."""
         self._compiled = transformer.computation(checked._results, *self.inputs.values())
@@ -119,6 +122,18 @@ class BoundComputation:
                 f"the computation needs the inputs {absent}, but the batch has only {list(batch)}"
             )
         return (*values, *(batch[key] for key in self.inputs))
+
+    def _name_values(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Return a batch that is a tuple or a list as a dict. It may leave `iteration` to the loop."""
+        keys = self._keys
+        if len(values) != len(keys):
+            keys = [key for key in keys if key != ITERATION]
+        if len(values) != len(keys):
+            raise user_error(
+                f"a batch has {len(values)} items, but the computation's inputs are {keys}; "
+                "give one item for each, in that order, or give a dict"
+            )
+        return dict(zip(keys, values, strict=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.ngraph` file, whose inputs and outputs are named by the keys."""

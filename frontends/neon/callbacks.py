@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,7 @@ from ngraph.frontends.graph.checks import checked_flag, checked_int
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.neon.binding import BoundComputation
 from ngraph.frontends.neon.counters import LoopCounters
+from ngraph.frontends.neon.iterables import Counted, counted
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 from ngraph.frontends.neon.loops import Callback, Metrics, Step, loop_eval, mean_values
 from ngraph.frontends.neon.saver import Checkpointer, LoopPosition
@@ -45,20 +47,24 @@ class Periodic(Callback):
 
     def __init__(self, frequency: int) -> None:
         self._frequency = checked_int(frequency, "frequency")
-        self._batches: Iterable[Batch] = ()
-        self._position = 0
+        self._batches: Counted | None = None
+        self._is_up_to_date = True
 
     def start(self, dataset: Iterable[Batch]) -> None:
-        self._batches = dataset
-        self._position = 0
+        self._batches = counted(dataset)
 
-    def _advance(self, iteration: int) -> bool:
-        """Count one step, and tell whether the callback's work is due. Call this exactly once a step."""
-        batches = self._batches
-        # neon's iterators know their own position, which does not start from 0 in a resumed run.
-        self._position = batches.position if isinstance(batches, BatchIterator) else self._position + 1
-        is_last = isinstance(batches, Sized) and self._position == len(batches)
-        return is_last or iteration % self._frequency == 0
+    def _work_if_due(self, iteration: int, metrics: Metrics) -> None:
+        is_last = self._batches is not None and self._batches._is_at_end
+        self._is_up_to_date = is_last or iteration % self._frequency == 0
+        if self._is_up_to_date:
+            self._work(iteration, metrics)
+
+    def _after_last_step(self, iteration: int, metrics: Metrics) -> None:
+        if not self._is_up_to_date:
+            self._work(iteration, metrics)
+
+    def _work(self, iteration: int, metrics: Metrics) -> None:
+        raise NotImplementedError
 
 
 class Evaluation(Periodic):
@@ -70,9 +76,14 @@ class Evaluation(Periodic):
         self._computation = computation
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
-        if self._advance(iteration):
-            for key, mean in loop_eval(self._dataset, self._computation).items():
-                metrics[EVAL_PREFIX + key] = mean
+        self._work_if_due(iteration, metrics)
+
+    def _work(self, iteration: int, metrics: Metrics) -> None:
+        if isinstance(self._dataset, Iterator) and not isinstance(self._dataset, BatchIterator):
+            # A generator runs only once, so its batches are kept. They are copied, as it may reuse a buffer.
+            self._dataset = [deepcopy(batch) for batch in self._dataset]
+        for key, mean in loop_eval(self._dataset, self._computation).items():
+            metrics[EVAL_PREFIX + key] = mean
 
 
 class Progress(Periodic):
@@ -94,14 +105,14 @@ class Progress(Periodic):
             )
         self._bar.set_postfix_str(f"cost {cost:.4f}", refresh=False)
         self._bar.update()
-        if self._advance(iteration):
-            evaluated = mean_values(
-                {key: value for key, value in metrics.items() if key.startswith(EVAL_PREFIX)}
-            )
-            shown = {COST: sum(self._costs) / len(self._costs)} | evaluated
-            figures = ", ".join(f"{key} {value:.4f}" for key, value in shown.items())
-            _report(f"iteration {iteration}: {figures}")
-            self._costs.clear()
+        self._work_if_due(iteration, metrics)
+
+    def _work(self, iteration: int, metrics: Metrics) -> None:
+        evaluated = mean_values({key: value for key, value in metrics.items() if key.startswith(EVAL_PREFIX)})
+        shown = {COST: sum(self._costs) / len(self._costs)} | evaluated
+        figures = ", ".join(f"{key} {value:.4f}" for key, value in shown.items())
+        _report(f"iteration {iteration}: {figures}")
+        self._costs.clear()
 
     def finish(self) -> None:
         if self._bar is not None:
@@ -123,12 +134,18 @@ def _rows_before(log: Path, iteration: float) -> list[dict[str, Any]]:
     return rows
 
 
+def _has_evaluation(metrics: Metrics) -> bool:
+    return any(str(key).startswith(EVAL_PREFIX) for key in metrics)
+
+
 class MetricsLog(Callback):
     """A callback that logs a line of JSON for each step. A resumed run keeps the lines from before it."""
 
     def __init__(self, filename: Filename) -> None:
         self._path = checked_path(filename)
         self._next_iteration: int | None = None
+        self._has_evaluation = False
+        """Whether the latest line has the results of an evaluation."""
 
     def start(self, dataset: Iterable[Batch]) -> None:
         if is_first_rank():
@@ -146,6 +163,11 @@ class MetricsLog(Callback):
         mode = "a" if iteration > 1 else "w"
         self._write(self._format_row({ITERATION: iteration} | mean_values(metrics)), mode)
         self._next_iteration = iteration + 1
+        self._has_evaluation = _has_evaluation(metrics)
+
+    def _after_last_step(self, iteration: int, metrics: Metrics) -> None:
+        if _has_evaluation(metrics) and not self._has_evaluation:
+            self(iteration, metrics)  # This replaces the step's line.
 
     @staticmethod
     def _format_row(row: dict[str, Any]) -> str:
@@ -189,6 +211,9 @@ class LearningCurve(Callback):
             self._rows.pop()
         self._rows = self._rows or self._logged_before(iteration)
         self._rows.append({ITERATION: iteration} | mean_values(metrics))
+
+    def _after_last_step(self, iteration: int, metrics: Metrics) -> None:
+        self(iteration, metrics)  # This replaces the step's row, to which an evaluation may have added.
 
     def _logged_before(self, iteration: float) -> list[dict[str, Any]]:
         return _rows_before(self._log, iteration) if self._log else []
@@ -252,10 +277,11 @@ class Checkpoint(Periodic):
         counters = self._share_counters(LoopCounters())
         # This is the number of loops that have started with this file before.
         self._loop_number = counters.loops[self._path]
+        batches = counted(dataset)
         if has_file:
-            self._resume(dataset, counters)
-        elif counters.was_interrupted and dataset.position < len(dataset):
-            dataset._continue_run()  # Without a checkpoint to go back to, go on from the interruption.
+            self._resume(batches, counters)
+        elif counters.was_interrupted and not batches._is_at_end:
+            batches._continue_run()  # Without a checkpoint to go back to, go on from the interruption.
         counters.loops[self._path] += 1
 
     def _find_file(self) -> tuple[bool, bool]:
@@ -263,7 +289,7 @@ class Checkpoint(Periodic):
         with reporting_read_errors(self._path):
             return self._path.parent.is_dir(), self._path.exists()
 
-    def _resume(self, dataset: BatchIterator, counters: LoopCounters) -> None:
+    def _resume(self, dataset: Counted, counters: LoopCounters) -> None:
         """Restore the checkpoint, unless an earlier loop wrote it. If a later loop did, skip this one."""
         contents = self._checkpointer.read(self._path)
         if contents.loop.number < self._loop_number:
@@ -281,8 +307,10 @@ class Checkpoint(Periodic):
 
     def __call__(self, iteration: int, metrics: Metrics) -> None:
         """Save the run, if the iteration is a multiple of `frequency` or the loop's last."""
-        if self._advance(iteration):
-            self._checkpointer.save(self._path, LoopPosition(self._loop_number, iteration))
+        self._work_if_due(iteration, metrics)
+
+    def _work(self, iteration: int, metrics: Metrics) -> None:
+        self._checkpointer.save(self._path, LoopPosition(self._loop_number, iteration))
 
 
 def _optional_path(name: Any) -> Path | None:
@@ -295,7 +323,7 @@ def make_default_callbacks(
     frequency: int,
     train_computation: Step,
     total_iterations: int | None,
-    eval_set: Iterable[Batch] | None = None,
+    eval_set: Iterable[Any] | None = None,
     loss_computation: Step | None = None,
     use_progress_bar: bool = True,
 ) -> list[Callback]:

@@ -7,14 +7,14 @@ from typing import Any
 import ngraph as ng
 from ngraph.dialects.attributes import fresh_name
 from ngraph.frontends.graph.axes import Axes, Axis
-from ngraph.frontends.graph.checks import axes_mismatch
+from ngraph.frontends.graph.checks import axes_mismatch, checked_int
 from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.matching import rename_axes
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.activations import Transform
 from ngraph.frontends.neon.dense import AffineBase, Bias
-from ngraph.frontends.neon.layer import Layer
+from ngraph.frontends.neon.layer import Layer, group_length
 from ngraph.frontends.neon.windows import Window, check_fit, checked_sizes, make_windows, windows_by_axis
 from ngraph.support.arguments import is_among
 
@@ -46,7 +46,11 @@ class Convolution(AffineBase):
         "valid", "causal" or "full".
     bias_init: the initialiser of a bias for each channel, or None for no bias.
     batch_norm: whether to apply a `BatchNorm` in place of the bias.
+    groups: the number of equal groups into which both the input and the output channels divide. An output
+        sees only its own group's inputs, so the filter's C is as long as one group.
     """
+
+    _takes_groups = True
 
     def __init__(
         self,
@@ -59,6 +63,7 @@ class Convolution(AffineBase):
         activation: Transform | None = None,
         batch_norm: bool = False,
         *,
+        groups: int = 1,
         name: str | None = None,
     ) -> None:
         super().__init__(Bias(bias_init), activation, batch_norm, name)
@@ -68,6 +73,11 @@ class Convolution(AffineBase):
                 f"filter_shape is ([[D,] H,] W, K), with K output channels, not {filter_shape!r}"
             )
         self._axes = Axes(Axis(size, name) for name, size in sizes.items())
+        self.groups = checked_int(groups, "groups")
+        if self.groups > 1 and not self._takes_groups:
+            raise user_error("a Deconvolution has no groups; use an Upsample and a grouped Convolution")
+        if sizes["K"] % self.groups:
+            raise user_error(f"cannot divide {sizes['K']} output channels into {groups} groups")
         del sizes["K"]
         self._windows = make_windows(sizes, strides, padding, dilation)
         self.filter_init = filter_init
@@ -78,6 +88,8 @@ class Convolution(AffineBase):
         channels = x.axes.find_by_name("C")
         # This refuses a number of channels other than the one that the filter was made for.
         self._match_first_call(x, channels)
+        if self.groups > 1:
+            channels = Axes(Axis(group_length(x, channels, self.groups), "C"))
         axes = channels + self._axes
         fan_in = axes - K
         fan_out = axes - C
@@ -97,6 +109,7 @@ class Convolution(AffineBase):
             strides=[w.stride for w in windows.values()],
             padding=[w.amounts for w in windows.values()],
             dilation=[w.dilation for w in windows.values()],
+            groups=self.groups,
         )
         return rename_axes(y, {outputs: C})
 
@@ -118,10 +131,12 @@ def _cropping(window: Window) -> tuple[int, int]:
 
 
 class Deconvolution(Convolution):
-    """The transpose of a `Convolution`, with the same arguments.
+    """The transpose of a `Convolution`, with the same arguments, except that `groups` must be 1.
 
     With "same" or "causal" padding, each spatial length is multiplied by its stride.
     """
+
+    _takes_groups = False
 
     def _convolve(self, x: Op, filter: Op, windows: dict[Axis, Window]) -> Op:
         params: dict[str, Any] = {}

@@ -27,3 +27,5 @@ class LoopCounters:
 
     A `Checkpoint` reads this if it has no file yet to resume from, so that the dataset does not start again.
     """
+    batches: object = None
+    """The latest loop's batches. Holding them keeps the position in an iterable that is not neon's own."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ngraph.computations import Compiled, Computation
+from ngraph.frontends.graph.axes import Axis
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op, reachable
@@ -18,6 +20,13 @@ from ngraph.frontends.neon.binding import BoundComputation
 RANDOM_COUNTER = "random/counter"
 RESERVED = (RANDOM_COUNTER, "__metadata__")
 """The names that no tensor may take. The second is safetensors' own."""
+
+_DEFAULT_AXIS_NAME = re.compile(r"axis_\d")
+
+
+def is_unnamed(axis: Axis) -> bool:
+    """Tell whether nobody named an axis, so that its name may have another number in another run."""
+    return _DEFAULT_AXIS_NAME.search(axis.name) is not None
 
 
 def _roots(computation: Any) -> list[Op]:

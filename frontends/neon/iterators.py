@@ -145,6 +145,11 @@ class BatchIterator:
             batch[ITERATION] = iteration
         return batch
 
+    @property
+    def _is_at_end(self) -> bool:
+        """Whether the present run has given its last batch."""
+        return self.position >= len(self)
+
     def _bytes_of(self, rows: int) -> int:
         return rows * sum(array[:1].nbytes for array, _ in self._entries.values())
 

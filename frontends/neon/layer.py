@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 import ngraph as ng
-from ngraph.frontends.graph.axes import Axes, Axis, Fresh, fresh_axis, lengths_conflict
+from ngraph.frontends.graph.axes import Axes, Axis, FlattenedAxis, Fresh, fresh_axis, lengths_conflict
 from ngraph.frontends.graph.checks import axes_mismatch
 from ngraph.frontends.graph.locations import user_error, user_location
 from ngraph.frontends.graph.matching import Pairs, pair_axes, rename_axes
@@ -20,6 +23,20 @@ from ngraph.frontends.neon.settings import Configured
 from ngraph.support.dtypes import Array
 
 _Sublayer = TypeVar("_Sublayer", bound="Layer")
+
+call_observer: ContextVar[Callable[..., Any] | None] = ContextVar("call_observer", default=None)
+"""A function that makes each call of a layer, given the method, the layer and the call's arguments."""
+
+
+def _observed(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a layer's `__call__` so that it goes through the observer, if there is one."""
+
+    @wraps(call)
+    def wrapper(*positional: Any, **named: Any) -> Any:
+        observer = call_observer.get()
+        return call(*positional, **named) if observer is None else observer(call, *positional, **named)
+
+    return wrapper
 
 
 class Layer(Configured):
@@ -31,6 +48,12 @@ class Layer(Configured):
     inference_mode: ClassVar[bool] = False
     """Whether layers are being called inside `inference_mode_on`."""
     name: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # This covers a user's layers too, so that a summary lists them.
+        if inspect.isfunction(call := vars(cls).get("__call__")):
+            cls.__call__ = _observed(call)  # type: ignore[method-assign]
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None and not (isinstance(name, str) and name):
@@ -146,6 +169,21 @@ def _with_primes(x: Op, axes: Axes) -> Op:
     return rename_axes(
         x, {axis: Axis(name=f"{axis.name}'")._mark_fresh(axis._fresh) for axis in x.axes & axes}
     )
+
+
+def group_length(x: Op, channels: Axes, groups: int) -> int:
+    """Return the number of x's channels in each group. It is an error if they do not divide evenly."""
+    if not channels.size or channels.size % groups:
+        remedy = "Give them a length that is a multiple of groups."
+        raise axes_mismatch(f"cannot divide the channels into {groups} groups", {"input": x}, remedy)
+    return channels.size // groups
+
+
+def apply_to_parts(function: Callable[[Op], Op], x: Op, axis: Axis, parts: Axes) -> Op:
+    """Apply a function to a view of x in which one axis is split into parts. The result has x's axes."""
+    merged = rename_axes(x, {axis: FlattenedAxis(parts)})
+    y = function(ng.unflatten(merged))
+    return ng.cast_axes(ng.flatten(y, merged.axes), x.axes)
 
 
 def channels_or_features(x: Op) -> Axes:

@@ -12,9 +12,9 @@ import numpy as np
 
 from ngraph.frontends.graph.checks import check_function, checked_mapping
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.neon.binding import BoundComputation, evaluating
 from ngraph.frontends.neon.counters import LoopCounters
+from ngraph.frontends.neon.iterables import Counted, check_dataset, counted
 from ngraph.frontends.neon.iterators import ITERATION, Batch, BatchIterator
 
 Metrics: TypeAlias = dict[str, Any]
@@ -37,17 +37,21 @@ class Callback:
     def finish(self) -> None:
         """Clean up after a loop's last step, or after an error."""
 
+    def _after_last_step(self, iteration: int, metrics: Metrics) -> None:
+        """React to the end of the batches. An iterable with no length shows its last step only by this."""
+
     def _share_counters(self, counters: LoopCounters) -> LoopCounters:
         """Return the counters that the loop is to use in place of its own. This is called before `start`."""
         return counters
 
 
 def loop_train(
-    dataset: Iterable[Batch], computation: Step, callbacks: Iterable[Callable[[int, Metrics], object]] | None
+    dataset: Iterable[Any], computation: Step, callbacks: Iterable[Callable[[int, Metrics], object]] | None
 ) -> None:
     """Train by calling a computation on each batch of a dataset.
 
-    dataset: any iterable of dicts of arrays, such as an `ArrayIterator`.
+    dataset: any iterable of batches, such as an `ArrayIterator`, a PyTorch `DataLoader` or a generator. A
+        batch is a dict of arrays, or a tuple or list of them in the order of a bound computation's inputs.
     computation: a bound computation, or any function from a batch to a dict.
     callbacks: the `Callback` objects, or functions of `(iteration, metrics)`, to call after each step.
 
@@ -61,16 +65,21 @@ def loop_train(
     # A `Checkpoint` substitutes the counters of the first loop that it was used in.
     for hook in hooks:
         counters = hook._share_counters(counters)
+    batches = counters.batches = counted(dataset)
     try:
         with ExitStack() as started:
             for hook in hooks:
                 hook.start(dataset)
                 started.callback(hook.finish)
-            for batch in _numbered_batches(dataset, counters):
+            metrics = None
+            for batch in _numbered_batches(batches, computation, counters):
                 metrics = _as_dict(computation(batch), "computation")
                 counters.steps += 1
                 for callback in callbacks:
                     callback(counters.steps, metrics)
+            if metrics is not None:
+                for hook in hooks:
+                    hook._after_last_step(counters.steps, metrics)
     except BaseException:
         # By this, a `Checkpoint` with no file yet makes the next loop go on from the present batch.
         counters.was_interrupted = True
@@ -94,12 +103,7 @@ def _checked_callbacks(callbacks: Any) -> list[Callable[[int, Metrics], object]]
 
 
 def _check_loop(dataset: Any, computation: Any) -> None:
-    """Check a loop's arguments. This must not call `iter` on the dataset, which would reset it."""
-    is_tensor = isinstance(dataset, Op) or (isinstance(dataset, np.ndarray) and not dataset.ndim)
-    if is_tensor or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
-        raise user_error(
-            f"a dataset gives batches, as an ArrayIterator does; a {type(dataset).__name__} does not"
-        )
+    check_dataset(dataset)
     if not callable(computation):
         raise user_error(f"expected the result of make_bound_computation, not a {type(computation).__name__}")
     check_function(computation, "the computation", 1)
@@ -107,6 +111,18 @@ def _check_loop(dataset: Any, computation: Any) -> None:
 
 def _as_dict(value: Any, source: str) -> dict[str, Any]:
     return dict(checked_mapping(value, f"of arrays from the {source}"))
+
+
+def _as_batch(value: Any, computation: Step) -> Batch:
+    """Return what a dataset gave as a dict, naming the items of a tuple or a list by the computation."""
+    if not isinstance(value, tuple | list):
+        return _as_dict(value, "dataset")
+    if not isinstance(computation, BoundComputation):
+        raise user_error(
+            f"a batch from the dataset is a {type(value).__name__}, whose items only a bound computation "
+            "can name; give dicts, or use make_bound_computation"
+        )
+    return computation._name_values(value)
 
 
 def _share_shuffle_seed(dataset: Iterable[Batch], computation: Step) -> None:
@@ -122,23 +138,20 @@ def _counters_of(dataset: Iterable[Batch], computation: Step) -> LoopCounters:
     return dataset._counters if isinstance(dataset, BatchIterator) else LoopCounters()
 
 
-def _numbered_batches(dataset: Iterable[Batch], counters: LoopCounters) -> Iterator[Batch]:
+def _numbered_batches(dataset: Counted, computation: Step, counters: LoopCounters) -> Iterator[Batch]:
     """Yield each batch with the step count under `iteration`, unless the user's own data has that key."""
-    # This comes first, since it sets a `BatchIterator`'s position back to 0 unless the run is resumed.
-    batches = iter(dataset)
-    has_iterator_count = False
-    if isinstance(dataset, BatchIterator):
+    if dataset._is_resumed:
         counters.steps = counters.steps or dataset.position  # A Saver may have restored the position.
-        has_iterator_count = dataset._includes_iteration
-    for each in batches:
-        batch = _as_dict(each, "dataset")
+    has_iterator_count = isinstance(dataset, BatchIterator) and dataset._includes_iteration
+    for each in dataset:
+        batch = _as_batch(each, computation)
         if has_iterator_count:  # The iterator counts within one run, but training counts across them.
             yield {**batch, ITERATION: counters.steps}
         else:
             yield {ITERATION: counters.steps, **batch}
 
 
-def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
+def loop_eval(dataset: Iterable[Any], computation: Step) -> dict[str, float]:
     """Call a computation on each batch of a dataset, and return each output's mean over the examples.
 
     A scalar output counts as the mean of its batch. Carried recurrent state starts afresh, and is put back
@@ -153,7 +166,7 @@ def loop_eval(dataset: Iterable[Batch], computation: Step) -> dict[str, float]:
     examples = 0
     with evaluating():
         for each in dataset:
-            batch = _as_dict(each, "dataset")
+            batch = _as_batch(each, computation)
             size = _batch_size(batch, computation)
             examples += size
             outputs = _as_dict(computation(batch), "computation")

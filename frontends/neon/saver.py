@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +14,8 @@ import safetensors.numpy
 from ngraph.frontends.graph.leaves import Tensor
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.neon.arguments import check_transformer
-from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_training_only
-from ngraph.frontends.neon.iterators import BatchIterator
+from ngraph.frontends.neon.inventory import RANDOM_COUNTER, Inventory, is_training_only, is_unnamed
+from ngraph.frontends.neon.iterables import counted
 from ngraph.runtime.formats.sealed_file import MALFORMED_JSON_ERRORS
 from ngraph.runtime.formats.tensor_file import open_tensor_file, read_tensor
 from ngraph.runtime.mpi.job import job
@@ -31,9 +30,6 @@ from ngraph.transformers import Transformer
 VERSION = 1
 KEY = "ngraph.checkpoint"
 """The only key in the file's metadata. safetensors writes several in any order, so equal files would vary."""
-
-_DEFAULT_AXIS_NAME = re.compile(r"axis_\d")
-"""A part of the name of an axis that nobody named, which may have another number in another run."""
 
 
 class LoopPosition(NamedTuple):
@@ -65,16 +61,11 @@ class CheckpointContents(NamedTuple):
 class Checkpointer:
     """A saver and restorer of all that decides a computation's next results: its tensors and its dataset."""
 
-    def __init__(self, transformer: Transformer, computation: Any, dataset: BatchIterator | None) -> None:
+    def __init__(self, transformer: Transformer, computation: Any, dataset: Iterable[Any] | None) -> None:
         check_transformer(transformer)
-        if dataset is not None and not isinstance(dataset, BatchIterator):
-            raise user_error(
-                "a checkpoint can hold the position of an ArrayIterator or a SequentialArrayIterator, "
-                f"but not of a {type(dataset).__name__}"
-            )
         inventory = Inventory(computation)
         self._state = transformer._state
-        self._dataset = dataset
+        self._dataset = None if dataset is None else counted(dataset)
         self._trains = inventory.trains
         self._tensors = inventory.tensors | {RANDOM_COUNTER: self._state.counter}
         self._training_only = {name for name, tensor in self._tensors.items() if is_training_only(tensor)}
@@ -163,7 +154,7 @@ class Checkpointer:
 
 
 def _axis_names(tensor: Tensor) -> list[str | None]:
-    return [None if _DEFAULT_AXIS_NAME.search(name) else name for name in tensor.axes.names]
+    return [None if is_unnamed(axis) else axis.name for axis in tensor.axes]
 
 
 def _transposed_to_fit(array: Array, saved: list[str | None], wanted: list[str | None]) -> Array:
@@ -246,13 +237,14 @@ class Saver:
         self._to_restore: tuple[Checkpointer, Path] | None = None
 
     def setup_save(
-        self, transformer: Transformer, computation: Any, *, dataset: BatchIterator | None = None
+        self, transformer: Transformer, computation: Any, *, dataset: Iterable[Any] | None = None
     ) -> None:
         """Choose what `save` writes.
 
         computation: the graph whose persistent tensors to save. It may be a computation that is bound,
             compiled or from `ng.computation`; or an op, or a list or dict of ops.
-        dataset: an iterator whose order and position to save too.
+        dataset: an iterator whose order and position to save too, or any other iterable, for the number of
+            batches that `loop_train` has taken from it.
         """
         self._to_save = Checkpointer(transformer, computation, dataset)
 
@@ -268,7 +260,7 @@ class Saver:
         computation: Any,
         filename: str | PathLike[str],
         *,
-        dataset: BatchIterator | None = None,
+        dataset: Iterable[Any] | None = None,
     ) -> None:
         """Choose the file that `restore` reads, and what it sets. The other arguments are `setup_save`'s."""
         self._to_restore = Checkpointer(transformer, computation, dataset), checked_path(filename)
