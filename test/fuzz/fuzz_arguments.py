@@ -148,7 +148,9 @@ GOOD_BY_FUNCTION = {
     "view": {"inputs": {"x": np.ones(2, np.float32)}, "seconds": 0},
     "while_loop": {"cond_fn": lambda _: False, "body_fn": lambda state: state, "init": 0},
     "Affine": {"nout": 2},
+    "GroupNorm": {"groups": 2},
     "Linear": {"nout": 2},
+    "summary": {"model": neon.Tanh()},
     "SequentialArrayIterator": {"data_arrays": {"x": np.arange(20)}},
 }
 """A function's own valid arguments, where `GOOD`'s do not suit or an optional one must be given."""
@@ -174,6 +176,8 @@ def use(made):
 def input_for(made):
     """Return a valid argument for calling a layer, an initialiser or an optimiser."""
     if isinstance(made, neon.Convolution | neon.Pooling):
+        return image
+    if isinstance(made, neon.Upsample):
         return image
     if isinstance(made, neon.LookupTable):
         return ones(REC, N, dtype="int32")
@@ -234,6 +238,7 @@ def places():
     for policy in (
         {"name": "step", "schedule": [1], "gamma": 0.1},
         {"name": "poly", "max_iter": 3, "power": 1},
+        {"name": "cosine", "max_iter": 3, "min_lr": 0.01, "warmup": 2},
     ):
         found |= keywords(
             f"{policy['name']} policy", partial(optimizer, base_lr=0.1, **policy), [*policy, "base_lr"]

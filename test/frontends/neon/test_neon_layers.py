@@ -416,6 +416,117 @@ def test_attention(reference, causal, masked):
     assert_close(found, np.einsum("hnts,hdg,nsg,fhd->ntf", weights, v, others, out))
 
 
+@pytest.mark.on_devices
+def test_rotary_attention_over_any_length():
+    _, values = given(N=2, REC=5, F=8)
+    x = ng.placeholder(axes(N=None, REC=None, F=8))
+    y = neon.MultiHeadAttention(2, INIT, causal=True, rotary=50)(x)
+    found, *weights, out = ng.transformers.make_transformer().computation([y, *y.variables()], x)(values)
+    q, k, v = (np.einsum("hdf,ntf->nhtd", w, values) for w in weights)
+    turns = np.exp(1j * np.outer(range(5), [1, 50**-0.5]))
+    q, k = ((each[..., :2] + 1j * each[..., 2:]) * turns for each in (q, k))
+    powers = np.tril(np.exp(np.einsum("nhtd,nhsd->nhts", q, k.conj()).real / 2))
+    assert_close(found, np.einsum("nhts,nhsd,fhd->ntf", powers / powers.sum(-1, keepdims=True), v, out))
+
+
+@pytest.mark.on_devices
+def test_attention_dropout():
+    """With equal scores and values of 1, each output is the share of its 50 keys that was kept, over 0.8."""
+    x = ng.constant(1, axes(N=40, REC=50, F=1))
+    layer = neon.MultiHeadAttention(1, 1, keep=0.8)
+    with neon.Layer.inference_mode_on():
+        inference = layer(x)
+    transformer = ng.transformers.make_transformer()
+    both = neon.make_bound_computation(transformer, {"training": layer(x), "inference": inference}, {})
+    first, second = both({}), both({})
+    assert_close(first["inference"], np.ones(x.shape))
+    kept = first["training"] * 0.8 * 50
+    np.testing.assert_allclose(kept, kept.round(), atol=1e-3)
+    assert kept.mean() == pytest.approx(50 * 0.8, abs=0.3)
+    assert kept.var() == pytest.approx(50 * 0.8 * 0.2, rel=0.15)
+    assert (first["training"] != second["training"]).any()
+    with pytest.raises(ng.NGraphError, match="MultiHeadAttention drops values"):
+        neon.loop_eval([{}], both)
+
+
+# Groups, norms and upsampling.
+
+
+@pytest.mark.on_devices
+@pytest.mark.parametrize(("groups", "outputs"), [(2, 6), (4, 4), (4, 8)])
+def test_grouped_convolution(groups, outputs):
+    x, values = given(N=2, W=6, C=4)
+    y = neon.Convolution((3, outputs), INIT, groups=groups)(x)
+    compiled = ng.transformers.make_transformer().computation([y, *y.variables()])
+    found, w = compiled()
+    windows = sliding_window_view(values, 3, axis=1).reshape(2, 4, groups, -1, 3)
+    expected = np.einsum("nwgcr,crgk->nwgk", windows, w.reshape(4 // groups, 3, groups, -1))
+    assert_close(found, expected.reshape(2, 4, outputs))
+    assert str(compiled).count("axes.conv") == 1
+
+
+@pytest.mark.on_devices
+def test_rms_and_group_norms():
+    x, values = given(H=3, N=2, C=6, REC=2, W=2)
+    gamma = np.arange(6.0)
+    group_norm = neon.GroupNorm(2, 0.1, gamma, 1)
+    results = [neon.RMSNorm(0.1, 2)(x), group_norm(x), group_norm(ng.flatten(x, [*x.axes[1:4], x.axes[::4]]))]
+    by_rms, by_group, flattened = ng.transformers.make_transformer().computation(results)()
+    assert_close(by_rms, 2 * values / np.sqrt((values**2).mean((0, 2, 4), keepdims=True) + 0.1))
+    groups = values.reshape(3, 2, 2, 3, 2, 2)
+    centred = groups - groups.mean((0, 3, 5), keepdims=True)
+    standard = centred / np.sqrt(groups.var((0, 3, 5), keepdims=True) + 0.1)
+    expected = standard.reshape(values.shape) * gamma[:, None, None] + 1
+    assert_close(by_group, expected)
+    assert_close(flattened, np.moveaxis(expected, 0, 3).reshape(2, 6, 2, 6))
+
+
+@pytest.mark.on_devices
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_upsample_and_its_gradient_over_any_size(mode):
+    def matrix(length, factor):
+        if mode == "nearest":
+            return np.eye(length).repeat(factor, 1)
+        centres = (np.arange(length * factor) + 0.5) / factor - 0.5
+        return np.array([np.interp(centres, range(length), row) for row in np.eye(length)])
+
+    x = ng.placeholder(axes(W=None, N=2, H=None))
+    y = neon.Upsample((2, 3), mode)(x)
+    gradient = ng.deriv(ng.sum(y * y, out_axes=()) / 2, x)
+    compiled = ng.transformers.make_transformer().computation([y, gradient], x)
+    assert y.axes.names == x.axes.names
+    assert "scatter" not in str(compiled)
+    for width, height in [(4, 3), (1, 2)]:
+        _, values = given(W=width, N=2, H=height)
+        across, down = matrix(width, 3), matrix(height, 2)
+        expected = np.einsum("wnh,wv,hg->vng", values, across, down)
+        found, back = compiled(values)
+        assert_close(found, expected)
+        assert_close(back, np.einsum("vng,wv,hg->wnh", expected, across, down))
+
+
+@pytest.mark.parametrize(
+    ("make", "lengths", "message"),
+    [
+        (lambda: neon.Convolution((1, 4), INIT, groups=3), {}, "4 output channels into 3 groups"),
+        (lambda: neon.Convolution((1, 4), INIT, groups=2), {"C": 3, "W": 2}, "channels into 2 groups"),
+        (lambda: neon.Deconvolution((1, 4), INIT, groups=2), {}, "Deconvolution has no groups"),
+        (lambda: neon.GroupNorm(2), {"C": 3}, "channels into 2 groups"),
+        (lambda: neon.GroupNorm(2), {"H": 2, "W": 2}, "no axis 'C'"),
+        (lambda: neon.Upsample(1.5), {}, "factors must be a whole number"),
+        (lambda: neon.Upsample(2, "cubic"), {}, "'nearest' or 'linear'"),
+        (lambda: neon.Upsample(2), {"F": 2}, "no axis 'D', 'H' or 'W'"),
+        (lambda: neon.Upsample((2, 2)), {"W": 2}, "no axis 'H'"),
+        (lambda: neon.MultiHeadAttention(2, INIT, rotary=True), {"REC": 2, "F": 6}, "even depth, not 3"),
+        (lambda: neon.MultiHeadAttention(2, INIT, rotary=0), {}, "rotary, unless"),
+        (lambda: neon.MultiHeadAttention(2, INIT, keep=0), {}, "keep must be"),
+    ],
+)
+def test_groups_factors_and_rotary_positions_must_fit(make, lengths, message):
+    with pytest.raises(ng.NGraphError, match=message):
+        make()(ng.placeholder(axes(**lengths)))
+
+
 # Containers.
 
 

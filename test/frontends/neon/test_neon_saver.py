@@ -229,7 +229,7 @@ def test_user_errors(file):
         (lambda: neon.Saver().restore(), "call setup_restore"),
         (lambda: save([], reference(), file), "expected a transformer"),
         (lambda: save(reference(), "model", file), "expected a computation"),
-        (lambda: save(reference(), [], file, dataset=[]), "but not of a list"),
+        (lambda: save(reference(), [], file, dataset=[]), "only loop_train counts its batches"),
         (lambda: save(closed, [], file), "is closed"),
         (lambda: save(reference(), [], file / "inside"), "cannot write .*No such file"),
         (lambda: restore(reference(), [], file), "cannot read the checkpoint .*No such file"),

@@ -29,7 +29,7 @@ def seeded():
     ng.seed(None)
 
 
-def train_both(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=None):
+def train_both(layer, lengths, forward, ours=None, theirs=None, rate=None, indices=None, accumulate=1):
     """Train a neon layer and its PyTorch twin on the same data, and compare their losses and weights.
 
     lengths: the input's axes.
@@ -38,6 +38,7 @@ def train_both(layer, lengths, forward, ours=None, theirs=None, rate=None, indic
     ours, theirs: a neon optimiser, and a function that makes PyTorch's from the weights.
     rate: a function that gives PyTorch's learning rate at each step.
     indices: if given, the inputs are whole numbers below this.
+    accumulate: the number of batches in each of the ten updates.
     """
     random = np.random.default_rng(0)
     x = ng.placeholder([ng.make_axis(length, name) for name, length in lengths.items()])
@@ -54,18 +55,20 @@ def train_both(layer, lengths, forward, ours=None, theirs=None, rate=None, indic
         ]
         optimizer = theirs(weights) if theirs else optim.SGD(weights, 0.2, 0.9)
         found, expected = [], []
-        for i in range(STEPS):
+        for i in range(STEPS * accumulate):
             given = random.integers(indices, size=x.shape) if indices else random.normal(size=x.shape)
             given = given.astype(np.float32)
             wanted = random.normal(1, 1, y.shape).astype(np.float32)
             found.append(step(given, wanted))
             loss = F.mse_loss(forward(torch.tensor(given), *weights), torch.tensor(wanted))
-            optimizer.zero_grad()
-            loss.backward()
-            if rate:
-                optimizer.param_groups[0]["lr"] = rate(i)
-            optimizer.step()
+            (loss / accumulate).backward()
             expected.append(loss.item())
+            if (i + 1) % accumulate:
+                continue
+            if rate:
+                optimizer.param_groups[0]["lr"] = rate(i // accumulate)
+            optimizer.step()
+            optimizer.zero_grad()
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4, equal_nan=False)
         for variable, weight in zip(y.variables(), weights, strict=True):
             np.testing.assert_allclose(
@@ -258,6 +261,83 @@ def test_layers(case):
     train_both(make(), lengths, forward, ours, lambda weights: optim.SGD(weights, rate, 0.9))
 
 
+def rotary_attention(x, q, k, v, out, base, causal):
+    """Return attention with the rotary positions of Llama, as a product of complex numbers."""
+    q, k, v = (torch.einsum("hdf,ntf->nhtd", w, x) for w in (q, k, v))
+    depth = q.shape[-1]
+    angles = torch.outer(torch.arange(x.shape[1]), base ** (-torch.arange(0, depth, 2) / depth))
+
+    def rotated(y):
+        turned = torch.complex(*y.chunk(2, -1)) * torch.polar(torch.ones_like(angles), angles)
+        return torch.cat([turned.real, turned.imag], -1)
+
+    mixed = F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=causal)
+    return torch.einsum("fhd,nhtd->ntf", out, mixed)
+
+
+WIDE_IMAGE = {"N": 3, "C": 4, "H": 5, "W": 6}
+DEVICE_LAYERS = {
+    "Convolution, groups": (
+        lambda: neon.Sequential([conv(4), neon.Convolution((3, 2, 6), INIT, 2, 1, bias_init=INIT, groups=2)]),
+        IMAGE,
+        lambda x, v, w, b: F.conv2d(convolved(x, v), outputs_first(w), b, 2, 1, groups=2),
+    ),
+    "Convolution, depthwise": (
+        lambda: neon.Sequential([conv(4), neon.Convolution((3, 3, 4), INIT, padding="same", groups=4)]),
+        IMAGE,
+        lambda x, v, w: F.conv2d(convolved(x, v), outputs_first(w), padding="same", groups=4),
+    ),
+    "RMSNorm": (
+        lambda: neon.Sequential([neon.Linear(INIT, 5), neon.RMSNorm()]),
+        TIME,
+        lambda x, w, gamma: F.rms_norm(x @ w.T, [5], gamma),
+    ),
+    "GroupNorm": (
+        lambda: neon.Sequential([conv(6), neon.GroupNorm(2)]),
+        WIDE_IMAGE,
+        lambda x, w, *norm: F.group_norm(convolved(x, w), 2, *norm),
+    ),
+    "GroupNorm, flat": (
+        lambda: neon.Sequential([neon.Linear(INIT, 8), neon.GroupNorm(2)]),
+        FLAT,
+        lambda x, w, *norm: F.group_norm(x @ w.T, 2, *norm),
+    ),
+    "Upsample, nearest": (
+        lambda: neon.Sequential([conv(), neon.Upsample((2, 3))]),
+        IMAGE,
+        lambda x, w: F.interpolate(convolved(x, w), scale_factor=(2, 3)),
+    ),
+    "Upsample, linear": (
+        lambda: neon.Sequential([conv(), neon.Upsample((3, 2), "linear")]),
+        IMAGE,
+        lambda x, w: F.interpolate(convolved(x, w), scale_factor=(3, 2), mode="bilinear"),
+    ),
+    "Upsample, linear, 3-D": (
+        lambda: neon.Sequential([neon.Bias(INIT, shared=False), neon.Upsample(2, "linear")]),
+        {"N": 2, "C": 2, "D": 1, "H": 2, "W": 3},
+        lambda x, b: F.interpolate(x + b, scale_factor=2, mode="trilinear"),
+    ),
+    "MultiHeadAttention, rotary, causal": (
+        lambda: neon.MultiHeadAttention(2, INIT, causal=True, rotary=True),
+        TIME | {"F": 8},
+        lambda *given: rotary_attention(*given, 10_000, True),
+    ),
+    "MultiHeadAttention, rotary base": (
+        lambda: neon.MultiHeadAttention(1, INIT, rotary=5),
+        TIME,
+        lambda *given: rotary_attention(*given, 5, False),
+    ),
+}
+"""More cases, which also run on the other devices."""
+
+
+@pytest.mark.on_devices(one_in=3)
+@pytest.mark.parametrize("case", DEVICE_LAYERS)
+def test_layers_on_devices(case):
+    make, lengths, forward = DEVICE_LAYERS[case]
+    train_both(make(), lengths, forward)
+
+
 def test_lookup_table():
     layer = neon.LookupTable(5, 3, INIT, pad_idx=2)
     train_both(layer, {"N": 3, "REC": 4}, lambda x, w: F.embedding(x.long(), w, padding_idx=2), indices=5)
@@ -329,6 +409,13 @@ OPTIMIZERS = {
         lambda **o: neon.Adam(0.05, 0.7, 0.9, 0.1, **o),
         lambda w: optim.Adam(w, 0.05, (0.7, 0.9), 0.1),
     ),
+    "AdamW": (neon.AdamW, optim.AdamW),
+    "AdamW, strong decay": (
+        lambda **o: neon.AdamW(0.05, 0.7, 0.9, 0.1, 0.5, lambda v: v.name == "bias", **o),
+        lambda w: optim.AdamW(
+            [{"params": w[::2]}, {"params": w[1::2], "weight_decay": 0}], 0.05, (0.7, 0.9), 0.1, 0.5
+        ),
+    ),
     "Adagrad": (neon.Adagrad, lambda w: optim.Adagrad(w, 0.001, eps=1e-8)),
     "Adagrad, large epsilon": (
         lambda **o: neon.Adagrad(0.1, 0.1, **o),
@@ -344,8 +431,12 @@ def test_optimizers(case):
     train_both_perceptrons(ours(), theirs)
 
 
-@pytest.mark.parametrize("case", ["momentum", "RMSProp", "Adam, large epsilon", "Adagrad, large epsilon"])
-def test_clipping(case):
+@pytest.mark.on_devices(one_in=3)
+@pytest.mark.parametrize("accumulate", [1, 3])
+@pytest.mark.parametrize(
+    "case", ["momentum", "RMSProp", "Adam, large epsilon", "AdamW, strong decay", "Adagrad, large epsilon"]
+)
+def test_clipping(case, accumulate):
     ours, theirs = OPTIMIZERS[case]
 
     def clipping(weights):
@@ -362,9 +453,8 @@ def test_clipping(case):
         optimizer.register_step_post_hook(after)
         return optimizer
 
-    train_both_perceptrons(
-        ours(gradient_clip_norm=1.5, gradient_clip_value=0.2, weight_clip_value=0.5), clipping
-    )
+    limits = {"gradient_clip_norm": 1.5, "gradient_clip_value": 0.2, "weight_clip_value": 0.5}
+    train_both_perceptrons(ours(accumulate=accumulate, **limits), clipping, accumulate=accumulate)
 
 
 @pytest.mark.parametrize(
@@ -384,3 +474,104 @@ def test_clipping(case):
 def test_policies(policy, factor):
     ours = neon.GradientDescentMomentum({"base_lr": 0.1} | policy, 0.9)
     train_both_perceptrons(ours, rate=lambda i: 0.1 * factor(i))
+
+
+def warmed_up(optimizer, scheduler):
+    ramp = optim.lr_scheduler.LinearLR(optimizer, 1 / 4, total_iters=3)
+    return optim.lr_scheduler.ChainedScheduler([ramp, scheduler])
+
+
+SCHEDULES = {
+    "cosine": (
+        {"name": "cosine", "base_lr": 0.1, "max_iter": 9, "min_lr": 0.02},
+        lambda o: optim.lr_scheduler.CosineAnnealingLR(o, 9, 0.02),
+    ),
+    "cosine, warm-up": (
+        {"name": "cosine", "base_lr": 0.1, "max_iter": 12, "warmup": 4},
+        lambda o: warmed_up(o, optim.lr_scheduler.CosineAnnealingLR(o, 12)),
+    ),
+    "step, warm-up": (
+        {"name": "step", "base_lr": 0.1, "gamma": 0.5, "stepsize": 3, "warmup": 4},
+        lambda o: warmed_up(o, optim.lr_scheduler.StepLR(o, 3, 0.5)),
+    ),
+    "function": (
+        lambda i: ng.where(i < 3, 0.1, 0.1 / ng.sqrt(i + 1)),
+        lambda o: optim.lr_scheduler.LambdaLR(o, lambda i: 1 if i < 3 else (i + 1) ** -0.5),
+    ),
+}
+"""The cases: neon's learning rate, and a maker of PyTorch's scheduler from an optimiser."""
+
+
+@pytest.mark.on_devices(one_in=3)
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("case", SCHEDULES)
+def test_schedulers(case, accumulate):
+    rate, make_scheduler = SCHEDULES[case]
+    idle = optim.SGD([torch.zeros(1)], 0.1)
+    scheduler = make_scheduler(idle)
+    rates = []
+    for _ in range(STEPS):
+        rates.append(idle.param_groups[0]["lr"])
+        idle.step()
+        scheduler.step()
+    ours = neon.GradientDescentMomentum(rate, 0.9, accumulate=accumulate)
+    train_both_perceptrons(ours, rate=rates.__getitem__, accumulate=accumulate)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    """A dataset with no length, so that its loader's `len` raises an error."""
+
+    def __init__(self, examples):
+        self.examples = examples
+
+    def __iter__(self):
+        return iter(self.examples)
+
+
+@pytest.mark.parametrize("kind", ["tuples", "dicts", "stream"])
+def test_a_data_loader_trains_and_resumes(tmp_path, kind):
+    """Three shuffled passes follow PyTorch, and a restart in the second ends with the same bits."""
+    examples = [(torch.tensor([n / 10, 1]), torch.tensor(n)) for n in range(10)]
+    datasets = {
+        "tuples": examples,
+        "dicts": [{"y": y, "x": x} for x, y in examples],
+        "stream": Stream(examples),
+    }
+
+    def make_loader(data):
+        generator = torch.Generator().manual_seed(1)
+        return torch.utils.data.DataLoader(data, 4, shuffle=kind != "stream", generator=generator)
+
+    def program(name, stop=None):
+        batch, features = ng.make_axis(name="N"), ng.make_axis(2)
+        inputs = {"x": ng.placeholder([batch, features]), "y": ng.placeholder([batch])}
+        w = ng.variable([features])
+        cost = ng.square(ng.dot(inputs["x"], w) - inputs["y"])
+        transformer = ng.transformers.make_transformer()
+        update = ng.sequential([neon.AdamW(0.1)(cost), ng.mean(cost, out_axes=())])
+        step = neon.make_bound_computation(transformer, {"batch_cost": update}, inputs)
+        evaluate = neon.make_bound_computation(transformer, {"cost": cost}, inputs)
+        held_out = make_loader(datasets[kind])
+        callbacks = neon.make_default_callbacks(transformer, None, 2, step, None, held_out, evaluate, False)
+        callbacks += [
+            neon.Checkpoint(transformer, step, tmp_path / name, 2),
+            lambda n, _: n == stop and 1 / 0,
+        ]
+        loader = make_loader(datasets[kind])
+        for _ in range(3):
+            neon.loop_train(loader, step, callbacks)
+        return transformer.get_tensor_view_value(w), neon.loop_eval(held_out, evaluate)["cost"]
+
+    w = torch.zeros(2, requires_grad=True)
+    optimizer = optim.AdamW([w], 0.1)
+    loader = make_loader(examples)
+    for x, y in (batch for _ in range(3) for batch in loader):
+        optimizer.zero_grad()
+        F.mse_loss(x @ w, y.float()).backward()
+        optimizer.step()
+    whole, cost = program("whole")
+    np.testing.assert_allclose(whole, w.detach(), atol=1e-4)
+    assert cost == pytest.approx(np.mean([(x @ w - y).item() ** 2 for x, y in examples]), rel=1e-4)
+    with pytest.raises(ZeroDivisionError):
+        program("resumed", stop=5)
+    np.testing.assert_array_equal(program("resumed")[0], whole)
