@@ -61,14 +61,14 @@ def accumulate(
     return named.reorder(y, names_of(x))
 
 
-def _exp_shift(largest: Expr) -> Expr:
+def exp_shift(largest: Expr) -> Expr:
     """Return what to subtract ahead of `exp`: the maximum, unless that is infinite and would leave NaN."""
     return where(abs(largest) < np.inf, largest, 0)
 
 
 def log_sum_exp(build: PositionalBuilder, x: SSAValue, positions: Sequence[int], keep: bool) -> SSAValue:
     """Return `log(sum(exp(x)))` over some axes, without overflow. With `keep` they stay, with length 1."""
-    shift = _exp_shift(build.expr(build.reduce("max", x, positions, keep=True)))
+    shift = exp_shift(build.expr(build.reduce("max", x, positions, keep=True)))
     powers = exp(build.expr(x) - shift)
     total = build.expr(build.reduce("sum", powers.value, positions, keep=True))
     y = (log(total) + shift).value
@@ -91,14 +91,14 @@ def running_log_sum_exp(
         old_max, old_sum = map(named.expr, carried)
         term = named.expr(read[0])
         new_max = maximum(old_max, term)
-        shift = _exp_shift(new_max)
+        shift = exp_shift(new_max)
         new_sum = old_sum * exp(old_max - shift) + exp(term - shift)
         state = [new_max.value, new_sum.value]
         return [*state, *state]  # The state is both carried and stacked.
 
     initial = [_initial_total(named, value, terms, along) for value in (-np.inf, 0)]
     _, _, maxima, sums = map(named.expr, named.scan(Axis(along, length), initial, [terms], step))
-    y = named.apply("add", log(sums).value, _exp_shift(maxima).value, order=names_of(x))
+    y = named.apply("add", log(sums).value, exp_shift(maxima).value, order=names_of(x))
     if reverse:
         y = named.flip(y, along)
     return named.cast(y, dtype_of(x))

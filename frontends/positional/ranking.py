@@ -75,17 +75,22 @@ def top_k(
     length = type_of(x).lengths[along]
     build.evaluator.require(minimum(k, length - k), f"k must be from 0 to the length of the axis, {length}")
     keys = sort_keys(named.expr(x), descending=largest).value
-    block_size = _block_size(length, k)
     if k == 1:  # One element needs only a reduction, and no sort.
         index = arg_extreme(build, "min", keys, axis)
         indices = build.rename(build.unsqueeze(index, [axis]), names_of(x))
-    elif block_size < _MIN_BLOCK_SIZE:
-        indices = _lowest_by_sorting(named, keys, along, k)
     else:
-        indices = _lowest_by_blocks(named, keys, along, k, block_size)
+        indices = lowest_indices(named, keys, along, k)
     indices = named.reorder(indices, names_of(x))
     values = named.reorder(named.gather(x, {along: indices}), names_of(x))
     return values, indices
+
+
+def lowest_indices(named: AxesBuilder, keys: SSAValue, along: str, k: Length) -> SSAValue:
+    """Return the i64 indices of the k lowest keys, in order, by the faster method for their number."""
+    block_size = _block_size(type_of(keys).lengths[along], k)
+    if block_size < _MIN_BLOCK_SIZE:
+        return _lowest_by_sorting(named, keys, along, k)
+    return _lowest_by_blocks(named, keys, along, k, block_size)
 
 
 def _block_size(length: Length, k: Length) -> int:
