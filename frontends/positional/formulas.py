@@ -56,7 +56,9 @@ def log1p(x: Expr) -> Expr:
     # The correction is NaN at -1 and at infinity, where the logarithm needs none.
     is_number = correction == correction
     correction = stop_gradient(where(is_number, correction, 0))
-    return where(x == 0, x, log(total) - correction)  # Returning x itself keeps the sign of -0.
+    y = log(total) - correction
+    # At zero this keeps the sign of x, and has y's derivatives of every order.
+    return where(x == 0, stop_gradient(x) - (0 - y), y)
 
 
 def expm1(x: Expr) -> Expr:
