@@ -9,9 +9,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
+import xxhash
 
 from ngraph.dialects.functions import argument_names, updated_arguments
 from ngraph.dialects.tensor_axes import Placement
@@ -25,14 +26,20 @@ from ngraph.frontends.graph.printing import Printer
 from ngraph.frontends.graph.randomness import Seed
 from ngraph.frontends.graph.weights import Parameter
 from ngraph.runtime.devices import Device, Options
+from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.mpi.job import job
 from ngraph.runtime.program import Program
+from ngraph.runtime.signature import TensorSpec, convert_inputs
 from ngraph.runtime.weights import Roles, float_keys
 from ngraph.support.dtypes import U64, Array
+from ngraph.support.errors import ArgumentError
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.platform.interrupts import interrupts_deferred
 from ngraph.support.platform.memory_limit import allocating
 from ngraph.unassigned import Unassigned
+
+if TYPE_CHECKING:
+    from ngraph.runtime.mpi.variables import DistributedVariable
 
 _Result = TypeVar("_Result")
 
@@ -145,15 +152,34 @@ class TransformerState:
         memories = self.memories.copy()  # Other threads may be adding tensors.
         return [tensor for tensor, memory in memories.items() if id(memory) in written]
 
+    def set_value(self, tensor: Tensor, value: object) -> None:
+        """Overwrite a persistent tensor with a user's value, which is checked as a call's input is."""
+        spec = TensorSpec(str(tensor.name), tensor.dtype, self.memory_of(tensor).shape)
+        try:
+            (array,) = convert_inputs([spec], [value], {})
+        except ArgumentError as error:
+            raise user_error(f"set_value: {error}") from None
+        with self.locked(), allocating(0, f"to set {tensor._described()}", user_error):
+            self._check_ranks_agree(tensor, array)
+            self._write({tensor: array})
+
+    def _check_ranks_agree(self, tensor: Tensor, array: Array) -> None:
+        """Raise an error unless every rank is setting this tensor to this value. One process always is."""
+
     def restore(self, values: Mapping[Tensor, Array]) -> None:
-        """Overwrite tensors that have memory already, the random counter among them, from a checkpoint."""
+        """Overwrite tensors, the random counter among them, from a checkpoint."""
         with self.locked(), interrupts_deferred():
-            memories = [self.memories[tensor] for tensor in values]
+            self._write(values)
+            self._seed = Seed.current  # Otherwise the next call would restart the counter.
+
+    def _write(self, values: Mapping[Tensor, Array]) -> None:
+        """Overwrite tensors, and record that they have been written. Hold the lock."""
+        memories = [self.memory_of(tensor) for tensor in values]
+        with interrupts_deferred():
             for memory, array in zip(memories, values.values(), strict=True):
                 self.device.write(memory, array)
             self.unassigned.mark_written(memories)
             self.mark_trained(values)
-            self._seed = Seed.current  # Otherwise the next call would restart the counter.
 
     def follow_seed(self) -> None:
         """Restart the random counter if `ng.seed` has been called since it last started. Hold the lock."""
@@ -212,6 +238,13 @@ class MpiTransformerState(TransformerState):
 
     def on_first_rank(self, action: str, work: Callable[[], _Result]) -> _Result:
         return job().run_on_first_rank(action, work)
+
+    def _check_ranks_agree(self, tensor: Tensor, array: Array) -> None:
+        variable = cast("DistributedVariable", self.memory_of(tensor))
+        description = f"{variable.identity} {array.shape} {array.dtype}"
+        digest = description.encode() + xxhash.xxh3_128_digest(bytes_of(array))
+        with job().lock:
+            job().agree("sets a variable", digest, "set different variables, or gave different values")
 
 
 def written_state(program: Program) -> list[Array]:

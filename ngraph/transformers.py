@@ -82,6 +82,21 @@ class Transformer:
         value: Array = self.computation(op)()
         return value
 
+    def set_value(self, variable: Op, array: Any) -> None:
+        """Copy an array into a variable, or into any other tensor that is kept between calls.
+
+        The array must have the variable's shape, and is converted to its type as a call's input would be.
+        On MPI, every rank must call this, with the same values.
+        """
+        if self._state.is_closed:
+            raise user_error("this transformer is closed")
+        if not (isinstance(variable, Tensor) and variable._is_persistent):
+            raise user_error(
+                "set_value takes a variable, a persistent tensor or a placeholder that has an initial value, "
+                f"not {variable!r}"
+            )
+        self._state.set_value(variable, array)
+
     def close(self) -> None:
         """Free the variables. The transformer's computations cannot be called afterwards."""
         self._state.close()

@@ -20,7 +20,7 @@ class Parameter(Tensor):
     def __init__(self, values: Array) -> None:
         super().__init__("variable", Axes(map(Axis, values.shape)), values.dtype, values)
         self._trained_by: set[object] = set()
-        """A token for each transformer in which the parameter was trained, or restored from a checkpoint."""
+        """A token for each transformer in which the parameter was trained, set or restored."""
         self._is_transposed_in: dict[str, bool] = {}
         """The keys of the weights that the parameter stands for, each with whether that is its transpose.
 
