@@ -18,11 +18,13 @@ from ngraph.dialects.attributes import NamesAttr
 from ngraph.dialects.tensor_axes import AxesBuilder, SoftmaxOp
 from ngraph.frontends.graph import reductions
 from ngraph.frontends.graph.assertions import with_assertion
-from ngraph.frontends.graph.axes import Axes, AxesLike
-from ngraph.frontends.graph.checks import axes_mismatch, checked_flag, find_axes, unify_axes
+from ngraph.frontends.graph.axes import Axes, AxesLike, Axis
+from ngraph.frontends.graph.checks import axes_mismatch, checked_flag, find_axes, find_axis, unify_axes
 from ngraph.frontends.graph.elementwise import (
     convert,
+    equal,
     exp,
+    greater_equal,
     log,
     maximum,
     safelog,
@@ -31,11 +33,13 @@ from ngraph.frontends.graph.elementwise import (
     widen,
 )
 from ngraph.frontends.graph.leaves import as_operand
-from ngraph.frontends.graph.matching import match_for_broadcast
-from ngraph.frontends.graph.nodes import Computed, Op, Steps
+from ngraph.frontends.graph.locations import user_error
+from ngraph.frontends.graph.matching import match_for_broadcast, match_to_axes
+from ngraph.frontends.graph.nodes import VIEWS, Computed, Op, Steps, behind_views, reachable
 from ngraph.frontends.graph.promotion import float_type_for, promote, weak_operand
+from ngraph.frontends.graph.shapes import arange, axes_with_order, checked_labels
 from ngraph.frontends.graph.state import Sequential
-from ngraph.support.dtypes import DType, kind_of, widened
+from ngraph.support.dtypes import BOOL, DType, kind_of, widened
 
 if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
@@ -45,10 +49,8 @@ LOG_FLOOR = -50
 TOLERANCE = 1e-3
 """The margin by which a probability may lie outside 0 to 1, as after a sum in f16 or an added epsilon."""
 
-_VIEWS = ("cast_axes", "broadcast", "flatten", "unflatten", "slice", "gather", "value_of")
-"""The kinds of op that only move their first operand's elements, and so commute with a log."""
 _JOINS = ("concat", "stack")
-"""The kinds of op that only move the elements of all their operands."""
+"""The kinds of op that only move the elements of all their operands. Like views, they commute with a log."""
 
 Log = Callable[[Op], Op]
 """A function that gives the log of a prediction, or of its complement."""
@@ -74,6 +76,12 @@ def softmax(x: Any, normalization_axes: AxesLike | None = None) -> Op:
     else:
         over = find_axes("normalise over", x, normalization_axes)
     return Softmax(convert(x, float_type_for(x.dtype)), over)
+
+
+def log_softmax(x: Any, normalization_axes: AxesLike | None = None) -> Op:
+    """Return `log(softmax(x))`, without overflow or underflow. The axes are chosen as in `softmax`."""
+    y = softmax(x, normalization_axes)
+    return convert(_log_softmax(y), y.dtype)
 
 
 # Checking the operands.
@@ -107,6 +115,40 @@ def _check_has_classes(y: Op, t: Op) -> None:
             {"prediction": y, "target": t},
             "If it holds labels, pass ng.one_hot(labels, axis). To repeat it, use ng.broadcast.",
         )
+
+
+def _class_axis(logits: Op, labels: Op) -> Axis:
+    """Return the one axis of the logits that the labels lack."""
+
+    def is_lacking(axis: Axis) -> bool:
+        others = logits.axes - axis
+        return match_to_axes(labels, others).axes.is_equal_set(others)
+
+    # Fresh axes match by length alone, which is no reason to take the batch or the time for the classes.
+    candidates = logits.axes if labels.axes.is_sub_set(logits.axes) else logits.axes.feature_axes()
+    found = list(filter(is_lacking, candidates))
+    if len(found) != 1:
+        raise axes_mismatch(
+            "cannot tell which axis of the logits holds the classes",
+            {"logits": logits, "labels": labels},
+            "Give the labels all of the logits' axes but that one, or name it with axis=.",
+        )
+    return found[0]
+
+
+def _matched_labels(logits: Op, labels: Op, classes: Axis) -> Op:
+    """Return the labels with axes that the logits have too, none of which is the class axis."""
+    examples = logits.axes - classes
+    labels = match_to_axes(labels, examples)
+    given = {"logits": logits, "labels": labels}
+    unify_axes("take the cross-entropy of", given)
+    if extra := labels.axes - examples:
+        raise axes_mismatch(
+            f"the labels of a cross-entropy have the extra axis '{extra[0].name}'",
+            given,
+            "Give one label for each example. For a weight for each class, use ng.cross_entropy_multi.",
+        )
+    return labels
 
 
 def _checked_probabilities(x: Op, message: str) -> Op:
@@ -227,7 +269,7 @@ def _log_through_view(y: Op, log_of: Callable[[Op], Op | None]) -> Op | None:
         last = log_of(y.args[-1])
         # y stays in the graph for the sake of its side effects.
         return None if last is None else Sequential([y, last])
-    if not isinstance(y, Computed) or y._kind not in (*_VIEWS, *_JOINS):
+    if not isinstance(y, Computed) or y._kind not in (*VIEWS, *_JOINS):
         return None
     moved = y.args if y._kind in _JOINS else y.args[:1]
     logs = [each for each in map(log_of, moved) if each is not None]
@@ -246,7 +288,66 @@ def _weighted_logs(logs: Op, weights: Op, is_floored: bool) -> Op:
     return where(is_ruled_out, 0, logs) * weights
 
 
+class Selected(Op):
+    """The logs that a one-hot target weights, found by selection so that its floats need not be stored.
+
+    A selection has no gradient with respect to the target, so the product is used if one is taken.
+    """
+
+    def __init__(self, logs: Op, target: Op, product: Op) -> None:
+        selection = axes_with_order(where(target, logs, 0), product.axes)
+        super().__init__("cross_entropy", [target, selection, product], product.axes, product.dtype)
+
+    def _steps(self, capture: Capture) -> Steps:
+        target, selection, product = self.args
+        views = reachable([target], enter=lambda op: op._kind in VIEWS)
+        chosen = selection if capture.independents.isdisjoint(views) else product
+        value = yield chosen
+        return value
+
+
 # The costs.
+
+
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    axis: Axis | None = None,
+    *,
+    smoothing: float = 0.0,
+    ignore_index: int | None = None,
+) -> Op:
+    """Return each example's cross-entropy, `-log_softmax(logits)` at its label.
+
+    labels: positions on the class axis, as integers or whole floats. Any other value fails the call.
+    axis: the class axis, by default the one that the labels lack. The result has the logits' other axes.
+    smoothing: the share of the target, from 0 to 1, that is spread evenly over all the classes.
+    ignore_index: a label whose examples have no cost and no gradient, whatever their logits hold.
+    """
+    logits = as_operand(logits)
+    labels = as_operand(labels)
+    if not (isinstance(smoothing, numbers.Real) and smoothing >= 0 and smoothing <= 1):
+        raise user_error(f"smoothing must be a number from 0 to 1, not {smoothing!r}")
+    classes = _class_axis(logits, labels) if axis is None else find_axis("classify along", logits, axis)
+    labels = _matched_labels(logits, labels, classes)
+    labels = checked_labels("cross_entropy", labels, classes, ignore_index)
+    is_kept = greater_equal(labels, 0, BOOL)
+    dtype = float_type_for(logits.dtype)
+    x = convert(logits, widened(dtype))
+    # No two of the sums below share a tensor as large as the logits, since that would have to be stored.
+    largest = stop_gradient(reductions.max(x, classes))
+    shifted = x - largest
+    if ignore_index is not None:
+        # Masking the cost alone would leave a gradient of 0 times NaN.
+        shifted = where(is_kept, shifted, 0)
+    log_total = log(reductions.sum(exp(shifted), classes))
+    # This comparison fuses, whereas the gradient of a gather would be a scatter into a tensor of zeros.
+    is_label = equal(arange(classes), labels, BOOL)
+    gap = largest - reductions.sum(where(is_label, x, 0), classes)
+    if share := float(smoothing):
+        gap = (1 - share) * gap + share * reductions.mean(largest - x, classes)
+    cost = log_total + gap
+    return axes_with_order(where(is_kept, cost, 0, dtype), logits.axes - classes)
 
 
 def _sum_terms(terms: Op, dtype: DType, usebits: bool, out_axes: AxesLike | None) -> Op:
@@ -291,6 +392,8 @@ def cross_entropy_multi(
         logs = _log(_checked_prediction(y, "softmax"))
     is_floored = not checked_flag(enable_diff_opt, "enable_diff_opt")
     terms = _weighted_logs(logs, t, is_floored)
+    if isinstance(y, Softmax) and behind_views(t)._kind == "one_hot" and not is_floored:
+        terms = Selected(logs, t, terms)
     return _sum_terms(-terms, dtype, usebits, out_axes)
 
 

@@ -28,7 +28,7 @@ from ngraph.frontends.graph.promotion import (
     typed_operand,
     weak_operand,
 )
-from ngraph.frontends.positional import activations
+from ngraph.frontends.positional import activations, formulas
 from ngraph.support.dtypes import BOOL, F64, DType, extremes, kind_of, widened
 
 _ON_BOOLS = {
@@ -59,14 +59,14 @@ def _broadcast_axes(verb: str, ops: Sequence[Op]) -> Axes:
     return union._select(order)
 
 
-def _broadcasting_op(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
+def broadcasting_op(kind: str, verb: str, ops: Sequence[Op], dtype: DType, emit: Emit) -> Op:
     """Make an op on the union of the operands' axes. `verb` completes an error's "cannot ..."."""
     # Axes that nobody named, such as an array's, first take the names of those that they stand for.
     ops = match_for_broadcast(verb, ops)
     return Computed(kind, ops, _broadcast_axes(verb, ops), dtype, emit)
 
 
-def _emitter(function: str, compute_type: DType, result_type: DType) -> Emit:
+def emitter(function: str, compute_type: DType, result_type: DType) -> Emit:
     """Return an `Emit` that converts the operands, applies one IR function, and converts its result."""
 
     def emit(build: AxesBuilder, *values: SSAValue) -> SSAValue:
@@ -102,7 +102,7 @@ def _arithmetic(name: str, function: str, values: Sequence[Any], dtype: Any, in_
             raise user_error(f"{name} does not work on bools; convert them with ng.cast")
         function = _ON_BOOLS[function]
     verb = name if name in ("add", "subtract", "multiply", "divide") else f"take the {name} of"
-    return _broadcasting_op(name, verb, ops, result_type, _emitter(function, compute_type, result_type))
+    return broadcasting_op(name, verb, ops, result_type, emitter(function, compute_type, result_type))
 
 
 def _infinite_beyond(value: Any, low: float, high: float) -> Any:
@@ -125,7 +125,7 @@ def _comparison(name: str, x: Any, y: Any, dtype: Any) -> Op:
     if _is_integer_op(x) or _is_integer_op(y):
         compute_type = widened(compute_type)  # Sixteen bits would round neighbouring integers to one float.
     ops = [weak_operand(x, compute_type), weak_operand(y, compute_type)]
-    return _broadcasting_op(name, "compare", ops, result_type, _emitter(name, compute_type, result_type))
+    return broadcasting_op(name, "compare", ops, result_type, emitter(name, compute_type, result_type))
 
 
 # Functions of two operands.
@@ -206,6 +206,12 @@ def greater_equal(x: Any, y: Any, dtype: Any = None) -> Op:
     return _comparison("greater_equal", x, y, dtype)
 
 
+def isnan(x: Any, dtype: Any = None) -> Op:
+    """Return 1 where x is NaN and 0 elsewhere, as `dtype` or else float32. It counts as a comparison."""
+    x = as_operand(x)
+    return not_equal(x, x, dtype)
+
+
 # Functions of one operand.
 
 
@@ -222,6 +228,23 @@ def absolute(x: Any, dtype: Any = None) -> Op:
 def sign(x: Any, dtype: Any = None) -> Op:
     """Return -1, 0 or 1 by the sign of each element."""
     return _arithmetic("sign", "sign", [x], dtype)
+
+
+def _rounding(name: str, x: Any, dtype: Any) -> Op:
+    """Make the rounding that both users and the IR call `name`. It leaves an integer as it is."""
+    x = as_operand(x)
+    function = name if kind_of(x.dtype) == "f" else "stop_gradient"
+    return _arithmetic(name, function, [x], dtype)
+
+
+def floor(x: Any, dtype: Any = None) -> Op:
+    """Return each element rounded down to a whole number. The gradient is zero."""
+    return _rounding("floor", x, dtype)
+
+
+def round(x: Any, dtype: Any = None) -> Op:
+    """Return the whole number nearest to each element, or the even one at a tie. The gradient is zero."""
+    return _rounding("round", x, dtype)
 
 
 def relu(x: Any, dtype: Any = None) -> Op:
@@ -301,10 +324,10 @@ def safelog(x: Any, limit: float = -50, dtype: Any = None) -> Op:
     return where(is_floored, limit, logs, result_type)
 
 
-# Activations whose formulas the importers share.
+# Functions whose formulas the importers share.
 
 
-def _activation(kind: str, x: Op, result_type: DType, formula: Callable[[Expr], Expr]) -> Op:
+def _formula(kind: str, x: Op, result_type: DType, formula: Callable[[Expr], Expr]) -> Op:
     """Make an op that evaluates a formula of x, in floats of at least 32 bits."""
     compute_type = widened(float_type_for(result_type))
 
@@ -315,16 +338,28 @@ def _activation(kind: str, x: Op, result_type: DType, formula: Callable[[Expr], 
     return Computed(kind, [x], x.axes, result_type, emit)
 
 
+def log1p(x: Any, dtype: Any = None) -> Op:
+    """Return `log(1 + x)`, accurately even near 0."""
+    x = as_operand(x)
+    return _formula("log1p", x, as_dtype(dtype, float_type_for(x.dtype)), formulas.log1p)
+
+
+def expm1(x: Any, dtype: Any = None) -> Op:
+    """Return `exp(x) - 1`, accurately even near 0."""
+    x = as_operand(x)
+    return _formula("expm1", x, as_dtype(dtype, float_type_for(x.dtype)), formulas.expm1)
+
+
 def gelu(x: Any, dtype: Any = None) -> Op:
     """Return the exact GELU, `x * (1 + erf(x / sqrt(2))) / 2`."""
     x = as_operand(x)
-    return _activation("gelu", x, as_dtype(dtype, float_type_for(x.dtype)), activations.gelu)
+    return _formula("gelu", x, as_dtype(dtype, float_type_for(x.dtype)), activations.gelu)
 
 
 def silu(x: Any) -> Op:
     """Return `x * sigmoid(x)`, which is also called Swish."""
     x = as_operand(x)
-    return _activation("silu", x, float_type_for(x.dtype), activations.silu)
+    return _formula("silu", x, float_type_for(x.dtype), activations.silu)
 
 
 def leaky_relu(x: Any, slope: float) -> Op:
@@ -334,7 +369,7 @@ def leaky_relu(x: Any, slope: float) -> Op:
     x = as_operand(x)
     # The keyword chooses which side's gradient applies at exactly 0.
     formula = partial(activations.leaky_relu, slope=slope, leaks_at_zero=True)
-    return _activation("leaky_relu", x, common_type([x, slope]), formula)
+    return _formula("leaky_relu", x, common_type([x, slope]), formula)
 
 
 def elu(x: Any, alpha: float) -> Op:
@@ -342,7 +377,7 @@ def elu(x: Any, alpha: float) -> Op:
     x = as_operand(x)
     # The keyword chooses which side's gradient applies at exactly 0.
     formula = partial(activations.elu, alpha=alpha, curves_at_zero=True)
-    return _activation("elu", x, float_type_for(x.dtype), formula)
+    return _formula("elu", x, float_type_for(x.dtype), formula)
 
 
 # Conversion and selection.
@@ -376,4 +411,18 @@ def where(condition: Any, x: Any, y: Any, dtype: Any = None) -> Op:
         if_false = build.convert(if_false, result_type)
         return build.apply("where", condition, if_true, if_false)
 
-    return _broadcasting_op("where", "choose between", ops, result_type, emit)
+    return broadcasting_op("where", "choose between", ops, result_type, emit)
+
+
+def clip(x: Any, low: Any = None, high: Any = None) -> Op:
+    """Return x limited to the range from `low` to `high`. All three broadcast by name.
+
+    A bound of None sets no limit, and `high` wins if the two cross. At a bound, x gets the whole gradient.
+    """
+    y = as_operand(x)
+    # `maximum` alone would halve the gradient at a bound, and `where` alone would lose a NaN.
+    if low is not None:
+        y = where(greater_equal(y, low, BOOL), y, maximum(stop_gradient(y), low))
+    if high is not None:
+        y = where(less_equal(y, high, BOOL), y, minimum(stop_gradient(y), high))
+    return y

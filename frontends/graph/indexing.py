@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.frontends.graph.assertions import as_indices
 from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
@@ -14,12 +14,13 @@ from ngraph.frontends.graph.checks import (
     Labelled,
     axes_mismatch,
     checked_flag,
+    checked_int,
     find_axes,
     find_axis,
     unify_axes,
 )
 from ngraph.frontends.graph.elementwise import cast, equal, mod, stop_gradient, where
-from ngraph.frontends.graph.inference import with_axes
+from ngraph.frontends.graph.inference import infer_op, with_axes
 from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.matching import match_to_axes
@@ -27,6 +28,7 @@ from ngraph.frontends.graph.nodes import Computed, Op
 from ngraph.frontends.graph.promotion import promote_operands, typed_operand
 from ngraph.frontends.graph.shapes import broadcast
 from ngraph.frontends.graph.state import value_of
+from ngraph.frontends.positional.ranking import lowest_indices, sort_keys
 from ngraph.support.dtypes import BOOL, I32, I64
 
 
@@ -134,3 +136,25 @@ def sort(x: Any, axis: Axis) -> Op:
     # The argsort and the gather must see the same read of x.
     x = value_of(x)
     return gather(x, argsort(x, axis), axis)
+
+
+def top_k(x: Any, k: int, axis: Axis) -> tuple[Op, Op]:
+    """Return the k greatest elements along an axis, in falling order, and their int32 positions.
+
+    The axis keeps its name, and has the length k. NaN counts as the greatest, and ties go by position.
+    """
+    x = as_operand(x)
+    along = find_axis("take the top k along", x, axis)
+    count = checked_int(k, "k", least=0)
+    message = f"axis '{along.name}' has fewer than k = {count} elements"
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        build.require(Requirement.at_most(count, type_of(value).lengths[along.name], message))
+        keys = sort_keys(build.expr(value), descending=True)
+        positions = lowest_indices(build, keys.value, along.name, count)
+        return build.reorder(build.cast(positions, I32), x.axes.names)
+
+    # The ranking and the gather must see the same read of x.
+    x = value_of(x)
+    indices = infer_op("top_k", [x], emit, resized=[along.name])
+    return gather(x, indices, along), indices

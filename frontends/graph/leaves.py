@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ngraph.frontends.graph.capture import Capture
 
 
-def _as_numeric_array(value: Any) -> Array:
+def as_numeric_array(value: Any) -> Array:
     try:
         array = np.asarray(value.const if isinstance(value, Constant) else value)
         if array.dtype.kind in "fiub" or kind_of(array.dtype) == "f":
@@ -37,7 +37,7 @@ def _as_numeric_array(value: Any) -> Array:
 
 def _copy_as_array(value: Any, dtype: DType) -> Array:
     """Copy a number, an array or a constant, so that the caller's later changes do not reach the graph."""
-    array = _as_numeric_array(value)
+    array = as_numeric_array(value)
     with allocating(array.size * dtype.itemsize, "to copy the array", user_error), np.errstate(over="ignore"):
         if kind_of(dtype) in "iu" and array.size:
             low, high = extremes(dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -31,19 +32,20 @@ open_bodies: ContextVar[tuple[Any, ...]] = ContextVar("open_bodies", default=())
 """The bodies of the loops and branches that are being built, outermost first."""
 
 _numbers = count()
-_COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
+"""The kinds of op that compare their operands."""
+VIEWS = ("cast_axes", "broadcast", "flatten", "unflatten", "slice", "gather", "value_of")
+"""The kinds of op that only move their first operand's elements."""
 
 
 # The modules that define ops are built on this one, so `Op`'s operators import them when they are called.
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Op]:
-    """Make a Python operator that calls the function of that name in `elementwise`."""
+def _operator(name: str, module: str = "elementwise", reflected: bool = False) -> Callable[..., Op]:
+    """Make a Python operator that calls the function of that name, in a module of this package."""
 
     def method(self: Op, *others: Any) -> Op:
-        from ngraph.frontends.graph import elementwise
-
-        function: Callable[..., Op] = getattr(elementwise, name)
+        function: Callable[..., Op] = getattr(import_module(f"{__package__}.{module}"), name)
         return function(*others, self) if reflected else function(self, *others)
 
     return method
@@ -81,7 +83,8 @@ class Op:
     """A node of a graph: a tensor's value, or a step that has no value, such as an assignment.
 
     Python's arithmetic, comparison and indexing operators make new ops. `==` and `!=` compare elements,
-    but to `in`, to a dict and to `if`, an op equals no other op but itself.
+    but to `in`, to a dict and to `if`, an op equals no other op but itself. `@` is `dot`. `&`, `|` and `~`
+    are logical on bools and comparisons, and bitwise on integers.
     """
 
     _has_value = True
@@ -185,10 +188,10 @@ class Op:
 
         `if` on such an op is surely meant to test its value, so `__bool__` refuses it rather than say True.
         """
-        ops = reachable([self], enter=lambda op: op._kind not in _COMPARISONS)
-        source_kinds = {op._kind for op in ops if op._kind in _COMPARISONS or not op.args}
+        ops = reachable([self], enter=lambda op: op._kind not in COMPARISONS)
+        source_kinds = {op._kind for op in ops if op._kind in COMPARISONS or not op.args}
         source_kinds.discard("constant")
-        return bool(source_kinds) and source_kinds <= _COMPARISONS
+        return bool(source_kinds) and source_kinds <= COMPARISONS
 
     def __getitem__(self, item: Any) -> Op:
         from ngraph.frontends.graph.slices import tensor_slice
@@ -216,6 +219,13 @@ class Op:
     __rmod__ = _operator("mod", reflected=True)
     __pow__ = _operator("power")
     __rpow__ = _operator("power", reflected=True)
+    __matmul__ = _operator("dot", "reductions")
+    __rmatmul__ = _operator("dot", "reductions", reflected=True)
+    __and__ = _operator("and_", "logic")
+    __rand__ = _operator("and_", "logic", reflected=True)
+    __or__ = _operator("or_", "logic")
+    __ror__ = _operator("or_", "logic", reflected=True)
+    __invert__ = _operator("invert", "logic")
     __lt__ = _operator("less")
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
@@ -245,6 +255,13 @@ def reachable(
             stack.extend(reversed(op.args))
         if into_bodies:
             stack.extend(op._body_results)
+
+
+def behind_views(x: Op) -> Op:
+    """Return the op whose elements x only moves about, which is x itself if it is no view."""
+    while x._kind in VIEWS:
+        x = x.args[0]
+    return x
 
 
 def in_creation_order(ops: Iterable[Op]) -> list[Op]:

@@ -1,4 +1,4 @@
-"""Reductions and dot products.
+"""Reductions, cumulative sums and dot products.
 
 Each reduction takes `reduction_axes`, the axes to reduce, or else `out_axes`, those to keep, in the result's
 order. With neither it reduces all but `N` and `REC`; the norms and `tensor_size` reduce all but `N`.
@@ -12,14 +12,16 @@ from typing import Any, TypeAlias
 
 from xdsl.ir import SSAValue
 
+from ngraph.dialects.operators import exp, log, stop_gradient
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
-from ngraph.frontends.graph.axes import Axes, AxesLike, make_axes
+from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.frontends.graph.checks import (
     Labelled,
     as_dtype,
     axes_mismatch,
     find_axes,
+    find_axis,
     label_operands,
     unify_axes,
 )
@@ -29,6 +31,7 @@ from ngraph.frontends.graph.locations import axes_error
 from ngraph.frontends.graph.matching import match_for_dot
 from ngraph.frontends.graph.nodes import Computed, Op
 from ngraph.frontends.graph.promotion import float_type_for, promote_operands
+from ngraph.frontends.positional.cumulative import exp_shift
 from ngraph.support.dtypes import BOOL, F32, I32, I64, U64, DType, kind_of, widened
 
 Reduce: TypeAlias = Callable[[AxesBuilder, SSAValue, Sequence[str]], SSAValue]
@@ -121,6 +124,14 @@ def _emit_variance(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAV
     return build.mean((centred * centred).value, over)
 
 
+def _emit_logsumexp(build: AxesBuilder, x: SSAValue, over: Sequence[str]) -> SSAValue:
+    # The shift cancels, so it needs no gradient.
+    shift = stop_gradient(exp_shift(build.expr(build.reduce("max", x, over))))
+    powers = exp(build.expr(x) - shift)
+    total = build.expr(build.reduce("sum", powers.value, over))
+    return (log(total) + shift).value
+
+
 def sum(
     x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
 ) -> Op:
@@ -170,6 +181,27 @@ def variance(
 ) -> Op:
     """Return the population variance of x over some of its axes, which are chosen as in `sum`."""
     return _reduction("variance", _emit_variance, float_type_for, x, reduction_axes, out_axes, dtype)
+
+
+def logsumexp(
+    x: Any, reduction_axes: AxesLike | None = None, out_axes: AxesLike | None = None, dtype: Any = None
+) -> Op:
+    """Return `log(sum(exp(x)))` without overflow, over some of x's axes, which are chosen as in `sum`."""
+    return _reduction("logsumexp", _emit_logsumexp, float_type_for, x, reduction_axes, out_axes, dtype)
+
+
+def cumsum(x: Any, axis: Axis, dtype: Any = None) -> Op:
+    """Return the sum of each element and those before it along an axis. The type is chosen as in `sum`."""
+    x = as_operand(x)
+    along = find_axis("sum along", x, axis)
+    result_type = as_dtype(dtype, _sum_type(x.dtype))
+    compute_type = widened(_sum_type(result_type))
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        totals = build.cumsum(build.convert(value, compute_type), along.name)
+        return build.convert(totals, result_type)
+
+    return Computed("cumsum", [x], x.axes, result_type, emit)
 
 
 def argmax(

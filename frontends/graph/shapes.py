@@ -268,25 +268,37 @@ def one_hot(x: Any, axis: Axis, ignore_index: int | None = None) -> Op:
     """
     x = as_operand(x)
     new = checked_new_axis("encode along", x, axis)
+    labels = checked_labels("one_hot", x, new, ignore_index)
+
+    def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
+        positions = build.expr(build.iota(TypedAxis(new.name, new._resolved()), I32))
+        return (positions == value).cast(F32).value
+
+    return Computed("one_hot", [labels], new + x.axes, F32, emit)
+
+
+def checked_labels(user: str, x: Op, classes: Axis, ignore_index: int | None) -> Op:
+    """Return labels as int32, with -1 for `ignore_index`. Any other that is no class fails the call.
+
+    `user` is the name of the function that takes the labels, for the message.
+    """
     if ignore_index is not None:
         checked_int(ignore_index, "ignore_index", least=-MAX_INTEGER)
     message = (
-        f"a label of one_hot is out of range: each must be a whole number from 0 up to, but not including, "
-        f"the length of axis {new.name}; name a label that is to give zeros with ignore_index="
+        f"a label of {user} is out of range: each must be a whole number from 0 up to, but not including, "
+        f"the length of axis {classes.name}; name a label that is to give zeros with ignore_index="
     )
 
     def emit(build: AxesBuilder, value: SSAValue) -> SSAValue:
         labels = build.expr(as_indices(build, value)).cast(I64)
-        is_past_end = labels >= build.length(new._resolved(), I64)
+        is_past_end = labels >= build.length(classes._resolved(), I64)
         is_wrong = (labels < 0) | is_past_end
         if ignore_index is not None:
             is_kept = labels != int(ignore_index)
             is_wrong = is_wrong & is_kept
-            # No position is -1, so an ignored label gives zeros.
+            # No position is -1, so an ignored label matches none.
             labels = where(is_kept, labels, -1)
-        # Positions of 32 bits fill as many vector lanes as the result's floats do.
-        checked_labels = with_assertion(build, labels.cast(I32).value, is_wrong.value, message)
-        positions = build.expr(build.iota(TypedAxis(new.name, new._resolved()), I32))
-        return (positions == checked_labels).cast(F32).value
+        # Positions of 32 bits fill as many vector lanes as floats do.
+        return with_assertion(build, labels.cast(I32).value, is_wrong.value, message)
 
-    return Computed("one_hot", [x], new + x.axes, F32, emit)
+    return Computed("labels", [x], x.axes, I32, emit)
