@@ -18,6 +18,7 @@ class Format(Enum):
     KERAS = "Keras"
     PYTORCH = "PyTorch"
     PICKLE = "pickle"
+    GGUF = "GGUF"
     ZIP = "zip"
     GZIP = "gzip"
     BZIP2 = "bzip2"
@@ -39,6 +40,7 @@ _EXTENSIONS = {
     ".pt2": Format.PYTORCH,
     ".pt": Format.PICKLE,
     ".pth": Format.PICKLE,
+    ".gguf": Format.GGUF,
 }
 
 _MAGIC_NUMBERS = [

@@ -180,6 +180,8 @@ def _import_bytes(
                 "code. Load the module in PyTorch and call ng.load(module, example_inputs=...), or write a "
                 ".pt2 file with torch.export.save"
             )
+        case Format.GGUF:
+            raise NGraphError(f"{label} is a language model; use ng.LanguageModel or `ngraph generate`")
         case None:
             raise NGraphError(f"{label} is neither ngraph IR nor an ONNX, TensorFlow, Keras or .ngraph model")
         case archive:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TextIO
 
 import ngraph as ng
 from ngraph.support.errors import ArgumentError
@@ -57,6 +57,12 @@ def _stream(model: "ng.LanguageModel", pieces: Iterable[str], shown: list[str]) 
         print(f"The context of {model.context:,} tokens is full.", file=sys.stderr)
 
 
+def _standard_input() -> TextIO:
+    if sys.stdin is None:
+        raise ArgumentError("standard input is closed")
+    return sys.stdin
+
+
 def _read(read: Any) -> str:
     try:
         return str(read())
@@ -65,7 +71,9 @@ def _read(read: Any) -> str:
 
 
 def _generate(args: argparse.Namespace) -> None:
-    prompt = _read(sys.stdin.read).removeprefix("\ufeff") if args.prompt == "-" else args.prompt
+    prompt = args.prompt
+    if prompt == "-":
+        prompt = _read(_standard_input().read).removeprefix("\ufeff").replace("\r\n", "\n")
     model = _load(args)
     _stream(model, model.generate(prompt, **_choices(args)), [])
 
@@ -73,7 +81,7 @@ def _generate(args: argparse.Namespace) -> None:
 def _chat(args: argparse.Namespace) -> None:
     """Answer each line of standard input. At a terminal, Ctrl-C only cuts an answer short."""
     model = _load(args)
-    is_interactive = sys.stdin.isatty()
+    is_interactive = _standard_input().isatty()
     messages = [] if args.system is None else [{"role": "system", "content": args.system}]
     while True:
         try:

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.symbolic.lengths import MAX_ELEMENTS, Length, ceildiv, maximum, minimum, symbol
 from ngraph.dialects.tensor_axes import AxesBuilder, type_of
+from ngraph.dialects.tensor_axes.base import Requirement
 from ngraph.frontends.graph.axes import Axes, AxesLike
 from ngraph.frontends.graph.checks import axes_mismatch, find_axis
 from ngraph.frontends.graph.inference import infer_op, rename_by_position
@@ -39,7 +40,7 @@ def _start_count_step(index: Index, length: Length) -> tuple[Length, Length, int
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def clamp(end: Length | None, default: Length) -> Length:
-        if not isinstance(end, int):  # A symbol is not clamped, so one that is out of range fails the call.
+        if not isinstance(end, int):  # A symbol is checked, and not clamped.
             return default if end is None else end
         return maximum(end + length, low) if end < 0 else minimum(end, high)
 
@@ -50,6 +51,15 @@ def _start_count_step(index: Index, length: Length) -> tuple[Length, Length, int
         start = clamp(index.start, high)
         distance = start - clamp(index.stop, low)
     return start, maximum(ceildiv(distance, abs(step)), 0), step
+
+
+def _require_within(build: AxesBuilder, index: Index, name: str, length: Length) -> None:
+    """Check the positions that ops give, with a message that names no symbol of ours."""
+    message = f"a computed position lies beyond axis '{name}', whose length is {length}"
+    ends = [index.start, index.stop] if isinstance(index, slice) else [index + 1]
+    for end in ends:
+        if end is not None and not isinstance(end, int):
+            build.require(Requirement.at_most(end, length, message))
 
 
 class _Position(Op):
@@ -94,6 +104,7 @@ class Slice(Computed):
 
     def _emit_read(self, build: AxesBuilder, x: SSAValue, *positions: SSAValue) -> SSAValue:
         for (name, length), index in zip(type_of(x).data.axes, self._indices, strict=True):
+            _require_within(build, index, name, length)
             x = build.slice(x, name, *_start_count_step(index, length))
             if not isinstance(index, slice):
                 x = build.split(x, name, {})  # Splitting an axis into no parts drops it.

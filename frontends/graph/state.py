@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.tensor_axes.base import Requirement
 from ngraph.frontends.graph.axes import Axes
 from ngraph.frontends.graph.checks import axes_mismatch, unify_axes
 from ngraph.frontends.graph.leaves import Tensor, as_op, as_operand
@@ -66,7 +67,11 @@ class Assign(Op):
         nested = [capture.read(tensor)]
         for piece in reversed(slices):
             nested.append(piece._emit(build, nested[-1]))
-        value = build.sum_to_type(value, type_of(nested.pop()))
+        part = type_of(nested.pop())
+        for name, length in type_of(value).data.axes:
+            message = f"the value and the slice that it is assigned to differ in the length of axis '{name}'"
+            build.require(Requirement.equal(length, part.lengths[name], message))
+        value = build.sum_to_type(value, part)
         for piece in slices:
             value = piece._emit_write(build, nested.pop(), value)
         capture.write(tensor, value)

@@ -8,6 +8,9 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
+from jinja2.ext import Extension
+from jinja2.nodes import Node
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer, normalizers
 
@@ -25,12 +28,25 @@ def _to_json(value: object, **options: Any) -> str:
     return json.dumps(value, **{"ensure_ascii": False, **options})
 
 
+class _GenerationTag(Extension):
+    """The tag with which templates mark the assistant's text for training. It renders as its body."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
 class ChatTemplate:
     """A model's format for a conversation."""
 
     def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
         if vocabulary.chat_template is None:
-            raise NGraphError("this model has no chat template; use generate, or an instruction-tuned model")
+            raise NGraphError(
+                "this model has no chat template, which a folder keeps in tokenizer_config.json or "
+                "chat_template.jinja; use generate, or an instruction-tuned model"
+            )
         self._vocabulary = vocabulary
         self._tokenizer = tokenizer
         special = [token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special]
@@ -41,7 +57,7 @@ class ChatTemplate:
         """A string that keeps a special token in a message from being recognised, and is then dropped."""
 
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
         environment.globals |= {

@@ -61,6 +61,8 @@ class Settings:
     def __init__(self, values: object, source: str) -> None:
         if not isinstance(values, Mapping):
             raise NGraphError(f"{source} must hold settings by name, but has {values!r:.80}")
+        self.given = dict(values)
+        """The settings with their nulls."""
         self.values = {key: value for key, value in values.items() if value is not None}
         self.source = source
 
@@ -133,7 +135,7 @@ def read_config(settings: Settings, frequency_divisors: Array | None = None) -> 
         activation=_activation(settings, is_gemma),
         embedding_scale=math.sqrt(width) if is_gemma else 1,
         attention_scale=settings.number("query_pre_attn_scalar", head_width) ** -0.5,
-        attention_cap=settings.number("attn_logit_softcapping", None),
+        attention_cap=settings.number("attn_logit_softcapping", None) if architecture == "gemma2" else None,
         logit_cap=settings.number("final_logit_softcapping", None),
         has_head_norms=architecture in ("qwen3", "gemma3_text"),
         has_output_norms=architecture in ("gemma2", "gemma3_text"),
@@ -147,9 +149,8 @@ def unknown_architecture(settings: Settings, name: str, known: tuple[str, ...]) 
 def _activation(settings: Settings, is_gemma: bool) -> str:
     name = settings.get("hidden_activation", str, None)
     name = name or settings.get("hidden_act", str, "gelu_pytorch_tanh" if is_gemma else "silu")
-    if (
-        is_gemma and name == "gelu"
-    ):  # The first Gemma's configs say so, but it was trained with the tanh form.
+    # The first Gemma's configs say so, but it was trained with the tanh form.
+    if is_gemma and name == "gelu":
         return "gelu"
     if name not in _ACTIVATIONS:
         raise settings.unsupported(f"the activation {name!r}")
@@ -188,11 +189,16 @@ def _rope_settings(settings: Settings, architecture: str, layer_type: str) -> Se
     """Return one kind of layer's rotary settings, which `transformers` has spelled in several ways."""
     is_gemma_3 = architecture == "gemma3_text"
     theta = settings.number("rope_theta", 1e6 if is_gemma_3 else 1e4)
-    given = settings.get("rope_parameters", Mapping, None) or settings.get("rope_scaling", Mapping, {})
+    given = settings.get("rope_parameters", Mapping, {})
+    added = settings.get("rope_scaling", Mapping, {})
     if is_gemma_3 and layer_type == _SLIDING:
         theta = settings.number("rope_local_base_freq", 1e4)
         given = given.get(_SLIDING, {})
+        added = added.get(_SLIDING, {})
     own = Settings(given.get(layer_type, given), settings.source).values
+    if added:  # People add this older key to a saved config, to extend its context.
+        own = {key: value for key, value in own.items() if key not in ("rope_type", "type")}
+        own |= Settings(added.get(layer_type, added), settings.source).values
     share = settings.number("partial_rotary_factor", 1)
     return Settings({"rope_theta": theta, "partial_rotary_factor": share, **own}, settings.source)
 

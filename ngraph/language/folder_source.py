@@ -39,6 +39,17 @@ _MODULES_WITH_OUTPUT_NORMS = _MODULES | {
     "pre_feedforward_layernorm": "ffn_norm",
     "post_feedforward_layernorm": "post_ffw_norm",
 }
+_GEMMA = {"head_dim": 256, "num_key_value_heads": 4, "query_pre_attn_scalar": 256, "sliding_window": 4096}
+_QWEN: dict[str, object] = {"num_key_value_heads": 32, "sliding_window": 4096}
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "mistral": {"num_key_value_heads": 8, "sliding_window": 4096},
+    "qwen2": _QWEN,
+    "qwen3": _QWEN | {"head_dim": 128},
+    "gemma": {"head_dim": 256, "num_key_value_heads": 16},
+    "gemma2": {**_GEMMA, "attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0},
+    "gemma3_text": dict(_GEMMA),
+}
+"""The defaults that differ from Llama's. A null in a config turns one off."""
 _TENSOR_NAME = re.compile(r"(?:model\.)?(?:layers\.(\d+)\.)?(.+)\.(weight|bias)")
 
 
@@ -50,7 +61,7 @@ class FolderSource:
         self._quantize = quantize
 
     def describe(self) -> tuple[Config, Vocabulary]:
-        settings = self._settings("config.json")
+        settings = self._config()
         config = read_config(settings)
         tokenizer_settings = self._settings("tokenizer_config.json", is_optional=True)
         tokenizer = self._settings("tokenizer.json")
@@ -71,7 +82,7 @@ class FolderSource:
         return config, Vocabulary(json.dumps(tokenizer.values), end_ids, template, tokens)
 
     def load(self) -> tuple[Config, dict[str, Matrix]]:
-        settings = self._settings("config.json")
+        settings = self._config()
         config = read_config(settings)
         is_gemma = settings.get("model_type", str).startswith("gemma")
         modules = _MODULES_WITH_OUTPUT_NORMS if config.has_output_norms else _MODULES
@@ -90,6 +101,12 @@ class FolderSource:
         if _OUTPUT in arrays and _TABLE in arrays and are_identical(arrays[_OUTPUT], arrays[_TABLE]):
             del arrays[_OUTPUT]
         return config, {name: self._quantized(name, arrays.pop(name)) for name in list(arrays)}
+
+    def _config(self) -> Settings:
+        """Return config.json's settings, with the defaults that `transformers` gives those that it lacks."""
+        settings = self._settings("config.json")
+        defaults = _DEFAULTS.get(settings.get("model_type", str), {})
+        return Settings(defaults | settings.given, settings.source)
 
     def _quantized(self, name: str, values: Array) -> Matrix:
         """Round a matrix as `quantize` asks. The tables of tokens lose most by it, and so keep 8 bits."""
@@ -115,6 +132,12 @@ class FolderSource:
             if shards and not self._has("model.safetensors")
             else ["model.safetensors"]
         )
+        if (
+            not shards
+            and not self._has("model.safetensors")
+            and any(self._folder.glob("model-*.safetensors"))
+        ):
+            raise NGraphError(f"{self._folder} has shards of weights, but lacks model.safetensors.index.json")
         for file_name in sorted(names):
             if Path(file_name).name != file_name:
                 raise NGraphError(f"{self._folder} names the weights {file_name!r}, which are not in it")

@@ -58,7 +58,7 @@ def test_with_a_bias(form, is_static):
     Q, K, (q, k, v, seed) = inputs(*(sizes[0] if is_static else (None, None)))
     bias = ng.placeholder([Q, K])
     options = {name: form[name] for name in form if name != "causal"}
-    y = ng.attention(q, k, v, D, K, mask=bias, causal_axis=Q if form else None, **options)
+    y = ng.attention(q, k, v, D, K, bias=bias, causal_axis=Q if form else None, **options)
     gradients = compiled([ng.deriv(y, x, seed) for x in (q, k, v, bias)], q, k, v, bias, seed)
     for queries, keys in sizes:
         *values, dy = (draw(x, Q=queries, K=keys) for x in (q, k, v, bias, seed))

@@ -92,7 +92,9 @@ def test_masks(dtype, queries):
     is_visible[1] = False
     given = is_visible if dtype is bool else np.where(is_visible, 0.5, -np.inf)
     values = case.values(queries, 90)
-    got = compiled(case.attention(mask=mask), *case.inputs, mask)(*values, given)
+    got = compiled(case.attention(**{"mask" if dtype is bool else "bias": mask}), *case.inputs, mask)(
+        *values, given
+    )
     np.testing.assert_allclose(got, formula(*values, mask=given), atol=2e-5)
     assert not got[:, :, 1].any()
 
@@ -133,3 +135,15 @@ def test_gradients():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ng.NGraphError, match=message):
         Case().attention(**options)
+
+
+def test_a_mask_is_any_condition_or_integers():
+    K, D = ng.make_axis(3, "K"), ng.make_axis(1, "D")
+    operands = ng.constant(0, [D]), ng.constant(0, [K, D]), ng.constant([1, 3, 100], [K]), D, K
+    ids = ng.constant([5, 7, 0], [K])
+    masks = [ids != 0, (ids > 0) & (ids < 9), ng.cast(ids, np.int64), np.array([True, True, False])]
+    np.testing.assert_allclose(compiled([ng.attention(*operands, mask=mask) for mask in masks])(), 2)
+    with pytest.raises(ng.NGraphError, match="or pass it as the bias"):
+        ng.attention(*operands, mask=ids)
+    with pytest.raises(ng.NGraphError, match="the bias has the extra axis 'X'"):
+        ng.attention(*operands, bias=ng.constant(0, [ng.make_axis(3, "X")]))

@@ -55,7 +55,7 @@ def test_appending_to_a_cache_and_reading_it_back(transformer, dtype):
         np.testing.assert_array_equal(step(new), want)
     assert step.stats.arena_bytes < SMALL
 
-    with pytest.raises(ng.NGraphError, match="the slice reaches position"):
+    with pytest.raises(ng.NGraphError, match="position lies beyond axis 'V', whose length is 5000"):
         step(np.ones((ROWS, 24)))
     np.testing.assert_array_equal(step(np.ones((0, 24))), want)
     np.testing.assert_array_equal(transformer.get_tensor_view_value(cache)[10:], START[10:])
