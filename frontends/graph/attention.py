@@ -108,11 +108,12 @@ def attention(
 
 
 def _as_mask(mask: Any) -> Op:
-    """Return a mask as bools. Other floats are refused, since 0 and -inf would mean the opposite of 1 and 0."""
+    """Return a mask as bools. Other floats are refused, since 0 and -inf would be read backwards."""
     op = as_operand(with_own_type(mask))
     if kind_of(op.dtype) == "f" and not is_condition(op):
         raise user_error(
-            f"the mask {op._described()} is {op.dtype.name}; compare it, as in `mask != 0`, or pass it as the bias"
+            f"the mask {op._described()} is {op.dtype.name}; "
+            "compare it, as in `mask != 0`, or pass it as the bias"
         )
     return cast(op, BOOL)
 

@@ -34,7 +34,7 @@ from ngraph.frontends.graph.elementwise import (
 )
 from ngraph.frontends.graph.leaves import as_operand
 from ngraph.frontends.graph.locations import user_error
-from ngraph.frontends.graph.matching import match_for_broadcast, match_to_axes
+from ngraph.frontends.graph.matching import match_for_broadcast, match_to_axes, rename_axes
 from ngraph.frontends.graph.nodes import VIEWS, Computed, Op, Steps, behind_views, reachable
 from ngraph.frontends.graph.promotion import float_type_for, promote, weak_operand
 from ngraph.frontends.graph.shapes import arange, axes_with_order, checked_labels
@@ -333,7 +333,11 @@ def cross_entropy(
     labels = checked_labels("cross_entropy", labels, classes, ignore_index)
     is_kept = greater_equal(labels, 0, BOOL)
     dtype = float_type_for(logits.dtype)
-    x = convert(logits, widened(dtype))
+    # A fresh axis would not broadcast against the labels, so the classes get a name.
+    named_classes = Axis(classes.length) if classes._fresh else classes
+    x = convert(rename_axes(logits, {classes: named_classes}), widened(dtype))
+    result_axes = logits.axes - classes
+    classes = named_classes
     # No two of the sums below share a tensor as large as the logits, since that would have to be stored.
     largest = stop_gradient(reductions.max(x, classes))
     shifted = x - largest
@@ -347,7 +351,7 @@ def cross_entropy(
     if share := float(smoothing):
         gap = (1 - share) * gap + share * reductions.mean(largest - x, classes)
     cost = log_total + gap
-    return axes_with_order(where(is_kept, cost, 0, dtype), logits.axes - classes)
+    return axes_with_order(where(is_kept, cost, 0, dtype), result_axes)
 
 
 def _sum_terms(terms: Op, dtype: DType, usebits: bool, out_axes: AxesLike | None) -> Op:

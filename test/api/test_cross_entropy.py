@@ -90,6 +90,14 @@ def test_arguments_that_do_not_fit():
             misuse()
 
 
+def test_classes_that_nobody_named():
+    N, T = ng.make_axis(2, "N"), ng.make_axis(3, "T")
+    logits = ng.stack([ng.as_op(np.log([1, 2, 4, 1]))] * 2, N)
+    cost = ng.cross_entropy(ng.broadcast(logits, logits.axes + T), ng.constant([[0, 1, 2]] * 2, [N, T]))
+    got = ng.transformers.make_transformer().computation(cost)()
+    np.testing.assert_allclose(got, -np.log([[1 / 8, 2 / 8, 4 / 8]] * 2), 1e-6)
+
+
 def large_tensors_stored(cost_of, with_gradient):
     """Return a cost's working memory as a multiple of the logits' size, and the tensors of their shape."""
     x = ng.placeholder([ng.make_axis(32, "N"), ng.make_axis(50_000, "V")])
@@ -111,11 +119,6 @@ def from_one_hot(x, labels):
     return ng.cross_entropy_multi(ng.softmax(x), ng.one_hot(labels, x.axes[1]))
 
 
-NEEDS_REMATERIALIZATION = pytest.mark.xfail(
-    strict=True, reason="fusion stores what the forward and backward passes share"
-)
-
-
 @pytest.mark.parametrize("cost_of", [ng.cross_entropy, smoothed, from_one_hot])
 def test_a_cost_stores_nothing_as_large_as_the_logits(cost_of):
     memory, written = large_tensors_stored(cost_of, with_gradient=False)
@@ -123,14 +126,12 @@ def test_a_cost_stores_nothing_as_large_as_the_logits(cost_of):
     assert not written
 
 
-@NEEDS_REMATERIALIZATION
 def test_a_backward_pass_stores_only_the_gradient():
     memory, written = large_tensors_stored(smoothed, with_gradient=True)
     assert memory < 0.1
     assert len(written) == 1
 
 
-@NEEDS_REMATERIALIZATION
 def test_a_backward_pass_stores_no_one_hot_target():
     """Beside the gradient, it may store the shifted logits."""
     memory, written = large_tensors_stored(from_one_hot, with_gradient=True)

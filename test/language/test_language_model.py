@@ -169,6 +169,14 @@ def test_a_template_runs_in_a_sandbox(tmp_path):
         ng.LanguageModel(folder).chat(HELLO)
 
 
+def test_a_template_may_mark_the_text_to_train_on(tmp_path):
+    folder = write_llama(tmp_path, num_hidden_layers=1)
+    (folder / "chat_template.jinja").write_text("a{% generation %}b{% endgeneration %}c")
+    model = ng.LanguageModel(folder)
+    list(model.chat(HELLO, max_new_tokens=1))
+    assert model.decode(model.tokens) == "abc"
+
+
 def test_an_interrupted_feed_adds_nothing(model, folder, monkeypatch):
     model.feed(IDS[:5])
     decoder = model._decoder

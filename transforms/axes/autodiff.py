@@ -14,6 +14,7 @@ from functools import partial
 
 from xdsl.ir import Operation, Region, SSAValue
 
+from ngraph.dialects import scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.symbolic.lengths import size_hint, symbols
@@ -22,13 +23,15 @@ from ngraph.dialects.tensor_axes.control import stack_of
 from ngraph.dialects.tensors import measured_in
 from ngraph.transforms.axes.editing import is_float, operands_and_captures
 from ngraph.transforms.axes.query_blocks import QueryBlock, QueryBlocks, long_query_axis
-from ngraph.transforms.axes.rematerialization import checkpointed, is_cheap
+from ngraph.transforms.axes.rematerialization import checkpointed
 
 Cotangents = dict[SSAValue, SSAValue]
 """The cotangent of each forward value that has one so far. A missing entry stands for zero."""
 Contributions = Iterable[tuple[SSAValue, SSAValue]]
 """Pairs of a forward value and a term to add to its cotangent."""
 
+MIN_RESIDUAL_COST = 16
+"""The cost from which an elementwise result is saved, not rematerialized: exp and tanh, but no division."""
 MAX_RESIDUAL_GROWTH = 4
 """The largest size of a residual, as a multiple of all that a step takes and yields.
 
@@ -309,10 +312,16 @@ def _choose_residuals(scan: axes.ScanOp) -> list[SSAValue]:
         if varying.isdisjoint(operands_and_captures(op)):  # The op is loop-invariant.
             continue
         varying.update(op.results)
-        if not isinstance(op, axes.AxesOp) or is_cheap(op) or op in recomputed:
+        if not isinstance(op, axes.AxesOp) or _is_cheap_to_rematerialize(op) or op in recomputed:
             continue
         # A value whose shape is data-dependent may differ in size between steps, and so cannot be stacked.
         is_stackable = measured.isdisjoint(symbols(op.type.shape))
         if is_stackable and size_hint(op.type.size) <= MAX_RESIDUAL_GROWTH * step_size:
             residuals.append(op.result)
     return residuals
+
+
+def _is_cheap_to_rematerialize(op: axes.AxesOp) -> bool:
+    if isinstance(op, axes.ElementwiseOp):
+        return scalars.FUNCTIONS[op.function].cost < MIN_RESIDUAL_COST
+    return isinstance(op, axes.ViewOp | axes.ConcatOp | axes.RandomOp)

@@ -21,19 +21,21 @@ from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.transforms.axes.editing import builder_at, operands_and_captures
 
-MIN_COSTLY = 16
-"""The cost from which an elementwise result is kept, not computed again: exp and tanh, but no division."""
 MIN_ELEMENTS = 2**20
 """The size below which a cheap value is kept. It takes little memory, and may still be in the cache."""
-MAX_CHEAP_OPS = 8
-"""The longest chain of cheap ops that is computed again for one value."""
+FORMULA_COST = 32
+"""The instructions for each element of a GELU or of a random tensor."""
+MAX_CHAIN_COST = 56
+"""The most instructions for each element that one value is worth computing again."""
 
 
-def is_cheap(op: Operation) -> bool:
-    """Tell whether computing an op again costs about as little as storing its result and reading it back."""
+def cost_of(op: Operation) -> int | None:
+    """Return the instructions for each element of a result, or None if the op combines several elements."""
     if isinstance(op, axes.ElementwiseOp):
-        return scalars.FUNCTIONS[op.function].cost < MIN_COSTLY
-    return isinstance(op, axes.ViewOp | axes.ConcatOp | axes.RandomOp)
+        return max(scalars.FUNCTIONS[op.function].cost, 1)
+    if isinstance(op, axes.GeluOp | axes.RandomOp):
+        return FORMULA_COST
+    return 0 if isinstance(op, axes.ViewOp) else None
 
 
 def checkpointed(ops: Sequence[Operation]) -> set[Operation]:
@@ -67,6 +69,10 @@ def _ancestors(value: SSAValue, stops: Iterable[SSAValue], among: Collection[Ope
     return found
 
 
+def _is_large(x: SSAValue) -> bool:
+    return size_hint(type_of(x).size) >= MIN_ELEMENTS
+
+
 def _cheap_ops(forward: Sequence[Operation], kept: set[SSAValue]) -> set[Operation]:
     """Return the ops that give large values in `kept` from other such values, with the ops on the way."""
     views = [op for op in reversed(forward) if isinstance(op, axes.ViewOp)]
@@ -78,18 +84,18 @@ def _cheap_ops(forward: Sequence[Operation], kept: set[SSAValue]) -> set[Operati
     chains: dict[SSAValue, list[Operation]] = {}
     """The ops that give each large value from what is kept, if few and cheap ones do."""
     for op in forward:
-        if not isinstance(op, axes.AxesOp) or not (is_cheap(op) or isinstance(op, axes.GeluOp)):
+        if not isinstance(op, axes.AxesOp) or cost_of(op) is None or not _is_large(op.result):
             continue
-        large = [x for x in op.operands if size_hint(type_of(x).size) >= MIN_ELEMENTS]
-        if size_hint(op.type.size) < MIN_ELEMENTS or not all(x in kept or x in chains for x in large):
+        # A block's argument is in memory throughout.
+        large = [x for x in op.operands if _is_large(x) and isinstance(x.owner, Operation)]
+        if not all(x in kept or x in chains for x in large):
             continue
         chain = [*dict.fromkeys(each for x in large for each in chains.get(x, [])), op]
-        computes = [each for each in chain if not isinstance(each, axes.ViewOp)]
-        if len(computes) > MAX_CHEAP_OPS:
-            continue
-        chains[op.result] = chain
-        if op.result in kept and computes:
-            chosen.update(chain)
+        cost = sum(cost_of(each) or 0 for each in chain)
+        if cost <= MAX_CHAIN_COST:
+            chains[op.result] = chain
+            if op.result in kept and cost:
+                chosen.update(chain)
     return chosen
 
 

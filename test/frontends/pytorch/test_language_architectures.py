@@ -1,5 +1,7 @@
 """Each architecture of `ng.LanguageModel` with random weights, against `transformers` and llama.cpp."""
 
+import json
+
 import numpy as np
 import pytest
 from language_models import TEXT, write_gguf, write_tokenizer
@@ -93,6 +95,23 @@ def assert_matches(source, want, tolerance=4e-3):
 @pytest.mark.parametrize("case", CASES)
 def test_a_folder_matches_transformers(case, tmp_path):
     assert_matches(tmp_path, saved(case, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("case", "removed", "added"),
+    [
+        ("llama", [], {"rope_scaling": {"type": "linear", "factor": 4.0}}),
+        ("gemma2", ["attn_logit_softcapping", "final_logit_softcapping", "query_pre_attn_scalar"], {}),
+        ("gemma3", ["query_pre_attn_scalar"], {"attn_logit_softcapping": 1.0}),
+    ],
+)
+def test_an_edited_config_means_what_it_does_to_transformers(case, removed, added, tmp_path):
+    saved(case, tmp_path)
+    path = tmp_path / "config.json"
+    settings = json.loads(path.read_text())
+    path.write_text(json.dumps({key: settings[key] for key in settings if key not in removed} | added))
+    peer = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation="eager")
+    assert_matches(tmp_path, peer(torch.tensor(IDS)[None]).logits[0].detach().numpy())
 
 
 @pytest.mark.parametrize("case", IN_GGUF)
