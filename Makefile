@@ -128,6 +128,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py
 	$(BENCH_VENV)/bin/python benchmarks/pagerank.py
 	$(BENCH_VENV)/bin/python benchmarks/training.py
+	$(BENCH_VENV)/bin/python benchmarks/modern_training.py
 	$(BENCH_VENV)/bin/python benchmarks/torch_compile.py
 	$(BENCH_VENV)/bin/python benchmarks/low_precision.py
 	$(BENCH_VENV)/bin/python benchmarks/quantizing.py

@@ -110,8 +110,8 @@ def _compile(
 class ShortBatchVariant:
     """A computation's second program, whose batch is dynamic, for the short batch at the end of a dataset.
 
-    It is captured at once, since the graph's axes may be given other lengths later. It is compiled only
-    when a short batch first comes.
+    It is captured at once, since the graph's axes may be given other lengths later. It is compiled when a
+    short batch first comes. If the data is known to have one, it serves whole batches too, and is the only one.
     """
 
     def __init__(
@@ -145,6 +145,10 @@ class ShortBatchVariant:
                 with suppress(ValueError, IndexError):  # The call itself reports a value of the wrong rank.
                     return bool(np.shape(value)[position] < self._full_length)
         return False
+
+    @property
+    def is_possible(self) -> bool:
+        return not isinstance(self._program, NGraphError)
 
     def executable(self) -> Executable:
         with self._state.locked():
@@ -182,8 +186,14 @@ class Compiled:
         batch = next((axis for axis in parameter_axes if axis._allows_short_batch), None)
         if batch is not None and batch.length:
             self._short_batch = ShortBatchVariant(state, passes, source, self._printer, batch)
-        self._code: Executable | Stats = _compile(state, passes, self._program, with_observers=True)
+        self._code: Executable | Stats
         """The executable, or only its statistics once the transformer is closed."""
+        gets_short_batches = any(parameter._gets_short_batches for parameter in source.parameters)
+        if gets_short_batches and self._short_batch and self._short_batch.is_possible:
+            passes.run(state, self._program, with_observers=True)
+            self._code = self._short_batch.executable()
+        else:
+            self._code = _compile(state, passes, self._program, with_observers=True)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op, Any] | None = None) -> Any:
         """Run the computation, and return new arrays in the form in which its results were given.

@@ -91,6 +91,8 @@ class Op:
     """
 
     _has_value = True
+    _gets_short_batches = False
+    """Whether this is the placeholder of an iterator whose last batch is short."""
     _is_leaf = False
     """Whether the op is a constant or a writable tensor."""
     _truth: bool | None = None

@@ -106,6 +106,7 @@ class BatchIterator:
             else:
                 own = [Axis(length, name) for length, name in zip(array.shape[1:], names, strict=True)]
             inputs[key] = placeholder([*leading, *own], _placeholder_type(array)).named(key)
+            inputs[key]._gets_short_batches = self._has_short_batch
             if names and RECURRENT in names:
                 ax.REC.length = own[names.index(RECURRENT)].length
         if checked_flag(include_iteration, "include_iteration"):
@@ -114,6 +115,10 @@ class BatchIterator:
             self._includes_iteration = True
             inputs[ITERATION] = placeholder((), I64).named(ITERATION)
         return inputs
+
+    @property
+    def _has_short_batch(self) -> bool:
+        return False
 
     def reset(self) -> None:
         """Go back to the first batch. After a whole run, the next is shuffled anew."""
@@ -216,6 +221,10 @@ class ArrayIterator(BatchIterator):
         rows = min(self.batch_size, self.ndata) if total_iterations is None else self.batch_size
         self._batch_bytes = self._bytes_of(rows)
         self._latest_order: dict[tuple[int, int, int], Array] = {}
+
+    @property
+    def _has_short_batch(self) -> bool:
+        return self.total_iterations is None and self.ndata % self.batch_size != 0
 
     def _make_batch(self, iteration: int) -> Batch:
         start = iteration * self.batch_size

@@ -106,8 +106,22 @@ class QueryBlocks:
             triples = zip(parts, totals, terms(block), strict=True)
             return [block.add(part._replace(whole=total), term) for part, total, term in triples]
 
-        zeros = [build.full(0, type_of(part.whole)) for part in parts]
-        return build.scan(steps, zeros, [starts], step)
+        totals = build.scan(steps, [build.full(0, self._total_type(part)) for part in parts], [starts], step)
+        return [build.reorder(x, type_of(part.whole).names) for x, part in zip(totals, parts, strict=True)]
+
+    def _total_type(self, part: Part) -> axes.TensorType:
+        """Return a type in which a block's part is contiguous, since a loop's values keep their layout."""
+        whole = type_of(part.whole)
+        score_axes = type_of(self.op.x).names
+
+        def rank(name: str) -> int:
+            if name in (part.queries, part.keys):
+                return 1
+            return 0 if name in score_axes else 2
+
+        return axes.TensorType.of(
+            {name: whole.lengths[name] for name in sorted(whole.names, key=rank)}, whole.dtype
+        )
 
 
 class QueryBlock:
@@ -119,7 +133,8 @@ class QueryBlock:
         op = blocks.op
         queries = blocks.queries.length
         keys = type_of(op.x).lengths[op.over.data]
-        count = BLOCK_QUERIES if queries % BLOCK_QUERIES == 0 else minimum(BLOCK_QUERIES, queries - start)
+        remaining = maximum(queries - start, 0)
+        count = BLOCK_QUERIES if queries % BLOCK_QUERIES == 0 else minimum(BLOCK_QUERIES, remaining)
         first_key: Length = 0
         end_key = keys
         # Without `safe`, a query that sees no key must give NaN, which takes a key to come from.

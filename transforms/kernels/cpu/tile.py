@@ -158,7 +158,7 @@ class TileContraction(RewritePattern):
         column_axes = contraction.axis_groups().columns
         for result, out in zip(kernel.results, kernel.body.block.args, strict=True):
             writes = [write for write in kernel.writes() if write.tensor is out]
-            if _suffers_with_columns_innermost(result, writes, column_axes):
+            if _suffers_with_columns_innermost(result, writes, column_axes, contraction.group > 1):
                 cycles += rows * columns  # The penalty is one cycle for each element.
         return tile._replace(cycles=cycles)
 
@@ -236,13 +236,14 @@ def _packing_cycles(contraction: Contraction) -> float:
 
 
 def _suffers_with_columns_innermost(
-    result: SSAValue, writes: Sequence[kernels.WriteOp], column_axes: Sequence[str]
+    result: SSAValue, writes: Sequence[kernels.WriteOp], column_axes: Sequence[str], is_narrow: bool
 ) -> bool:
     """Tell whether storing a result in vectors of columns is impossible, or would be bad for its readers."""
     is_contiguous = any(is_contiguous_along(write, column_axes) for write in writes)
     if kernels.is_pinned(result) and not is_contiguous:
         return True  # The layout is fixed, so the lanes must be stored one by one.
-    return any(_is_read_by_column(result, write, column_axes) for write in writes)
+    # A narrow product reads only along its sum, so the next one would have to transpose the result back.
+    return not is_narrow and any(_is_read_by_column(result, write, column_axes) for write in writes)
 
 
 def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import Rewriter
 
@@ -21,6 +22,10 @@ MAX_SERIAL_ELEMENTS = 2**15
 """The size up to which an elementwise kernel is not worth waking threads for."""
 MAX_SCATTER_UPDATE_COST = 16
 """The most that a producer may cost inside a scatter: enough for two gathers and a weight, but not exp."""
+MAX_HELD_BYTES = 2**20
+"""The size up to which a reduction's inputs may stay alive for the sake of its epilogue."""
+NEAR_OPS = 32
+"""The number of ops past which a reduction may move, whatever it keeps alive."""
 
 
 def is_view(kernel: kernels.KernelOp) -> bool:
@@ -140,7 +145,7 @@ class AttachEpilogue(FusionPattern):
         if pair is None:
             return
         producer, consumer = pair
-        if consumer.stages():
+        if consumer.stages() or self._would_keep_inputs_alive(op, consumer):
             return
         reads, *other_groups = producer.read_groups(consumer)
         # The reduction must be read at one place, outside any guard, so that it becomes one top-level stage.
@@ -154,6 +159,22 @@ class AttachEpilogue(FusionPattern):
             return
         if producer.can_move(reads, consumer.lengths):
             producer.move(reads, rewriter)
+
+    def _would_keep_inputs_alive(self, op: kernels.KernelOp, consumer: kernels.KernelOp) -> bool:
+        """Tell whether moving a reduction to a distant consumer would hold on to far more than its result.
+
+        A weight's gradient is such a reduction, and its consumer is the update at the end of the step.
+        """
+        temporaries = [x for x in op.inputs() if isinstance(x.owner, Operation) and x not in self.constants]
+        held = sum(size_hint(kernels.type_of(x).nbytes) for x in temporaries)
+        if held <= max(MAX_HELD_BYTES, size_hint(kernels.type_of(op.results[0]).nbytes)):
+            return False
+        later = op.next_op
+        for _ in range(NEAR_OPS):
+            if later is None or later is consumer:
+                return False
+            later = later.next_op
+        return True
 
 
 class NestBlockSums(FusionPattern):
