@@ -111,7 +111,7 @@ class ShortBatchVariant:
     """A computation's second program, whose batch is dynamic, for the short batch at the end of a dataset.
 
     It is captured at once, since the graph's axes may be given other lengths later. It is compiled when a
-    short batch first comes. If the data is known to have one, it serves whole batches too, and is the only one.
+    short batch first comes. If the data is known to have one, it serves whole batches too.
     """
 
     def __init__(

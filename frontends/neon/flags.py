@@ -51,6 +51,9 @@ class NgraphArgparser(argparse.ArgumentParser):
             default="cpu",
             help="the device; hetr shares each batch among MPI ranks",
         )
+        # The name in `args` is our own, since a program may give this common flag another meaning.
+        add("--precision", dest="product_precision", choices=["f32", "bf16"], help="the products' operands")
+        self.set_defaults(product_precision="f32")
         add("--progress_bar", action="store_true", default=True, help="show a progress bar")
         add(
             "--no_progress_bar",
@@ -63,7 +66,7 @@ class NgraphArgparser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         """Parse as argparse does, and then set the seed and the device. `parse_args` calls this too."""
         parsed, rest = super().parse_known_args(args, namespace)
-        options = {}
+        options = {"precision": parsed.product_precision}
         rng_seed = parsed.rng_seed
         if parsed.backend == "hetr":
             options["parallel"] = ax.N

@@ -228,3 +228,20 @@ print(os.wait()[1])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["0", "0"], done.stderr
+
+
+@pytest.mark.parametrize("form", ["causal", "masked", "grouped"])
+def test_long_attention_saves_no_scores_and_has_eagers_gradients(form):
+    torch.manual_seed(0)
+    query = torch.randn(2, 4, 300, 16, requires_grad=True)
+    key = torch.randn(2, 2 if form == "grouped" else 4, 300, 16, requires_grad=True)
+    mask = torch.rand(2, 1, 300, 300) < 0.7
+    options = {"causal": {"is_causal": True}, "masked": {"attn_mask": mask}, "grouped": {"enable_gqa": True}}
+
+    def loss(query, key):
+        return torch.nn.functional.scaled_dot_product_attention(query, key, key, **options[form]).sin().sum()
+
+    got = compiled(loss)(query, key)
+    assert all(saved.shape != (2, 4, 300, 300) for saved in got.grad_fn.saved_tensors)
+    want = torch.autograd.grad(loss(query, key), [query, key])
+    torch.testing.assert_close(torch.autograd.grad(got, [query, key]), want, atol=1e-4, rtol=1e-4)

@@ -75,13 +75,17 @@ def cpu_part_size(stage: kernels.StageOp, constants: Constants) -> int | None:
 
 
 def _is_deep_contraction(kernel: kernels.KernelOp) -> bool:
-    """Tell whether a kernel is a matrix product whose sum is far longer than its sides."""
+    """Tell whether a kernel is a product that reuses an operand, and whose sum is far longer than its sides.
+
+    A depthwise filter's gradient has one side of 1, but its taps all read the same elements.
+    """
     contraction = Contraction.match(kernel)
     if contraction is None:
         return False
     groups = contraction.axis_groups()
     sides = [volume_hint(kernel, groups.rows), volume_hint(kernel, groups.columns)]
-    return min(sides) > 1 and size_hint(contraction.stage.volume) > CPU_DEEP_RATIO * max(sides)
+    reuses = min(sides) > 1 or (max(sides) > 1 and volume_hint(kernel, groups.batch) > 1)
+    return reuses and size_hint(contraction.stage.volume) > CPU_DEEP_RATIO * max(sides)
 
 
 class _GpuEstimate(NamedTuple):
