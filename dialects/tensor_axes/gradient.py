@@ -74,6 +74,9 @@ class CheckpointOp(AxesOp):
     def requirements(self) -> Iterator[Requirement]:
         return iter(())
 
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        return inputs[0]
+
     def pull_back(self, build: AxesBuilder, cotangent: SSAValue, position: int) -> SSAValue | None:
         return None if position else cotangent
 

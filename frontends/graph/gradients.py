@@ -156,6 +156,8 @@ def _checked_gradients(returned: Any, inputs: Sequence[Op]) -> list[Op]:
     """Return a gradient for each input, with its axes and its type."""
     gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
     if len(gradients) != len(inputs):
-        raise user_error(f"the function has {len(inputs)} arguments, but got {len(gradients)} gradients")
+        raise user_error(
+            f"the function has {len(inputs)} positional arguments, but got {len(gradients)} gradients"
+        )
     filled = [0 if gradient is None else gradient for gradient in gradients]
     return conform_tree("a gradient", filled, inputs, inputs)

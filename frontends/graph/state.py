@@ -126,7 +126,8 @@ def assign(lvalue: Op, rvalue: Any) -> Op:
         )
     if open_bodies.get():
         raise user_error(
-            "cannot assign inside the body of a loop or a branch; return the value, and assign it outside"
+            "cannot assign inside the body of a loop or a branch; return the value, and assign it outside. "
+            "A BatchNorm assigns its statistics, so use a LayerNorm there"
         )
     value = match_to_axes(typed_operand(rvalue, lvalue.dtype), lvalue.axes)
     operands = {"target": lvalue, "value": value}

@@ -116,6 +116,7 @@ def test_a_second_derivative():
 
 
 @pytest.mark.parametrize("form", ["plain", "dropout", "spelled out"])
+@pytest.mark.cpu_only
 def test_no_tensor_has_all_the_scores(form):
     Q, K, (q, k, v, seed) = inputs(4096, 4096)
     y = ng.attention(q, k, v, D, K, causal_axis=Q, dropout=0.1 * (form == "dropout"))

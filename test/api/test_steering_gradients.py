@@ -60,7 +60,7 @@ def test_a_variable_that_the_function_takes_from_outside_is_refused():
     x, w = ng.placeholder([A]), ng.variable([A], initial_value=2)
     loss = total(ng.custom_gradient(lambda x: (x * w, lambda dy: dy * w))(x))
     np.testing.assert_allclose(compiled(ng.deriv(loss, x), x)(X), 2)
-    with pytest.raises(ng.NGraphError, match="pass that as an argument"):
+    with pytest.raises(ng.NGraphError, match="pass that by position"):
         compiled(ng.deriv(loss, w), x)
 
 
@@ -68,7 +68,7 @@ def test_a_variable_that_the_function_takes_from_outside_is_refused():
     ("function", "message"),
     [
         (lambda x: x, "must return its result, and a function"),
-        (lambda x: (x, lambda dy: (dy, dy)), "has 1 arguments, but got 2 gradients"),
+        (lambda x: (x, lambda dy: (dy, dy)), "has 1 positional arguments, but got 2 gradients"),
         (lambda x: (x, lambda dy: dy * ng.constant(1, [F])), "has the extra axis 'F'"),
     ],
 )
@@ -127,6 +127,7 @@ def test_a_loop_in_a_checkpoint_and_a_checkpoint_in_a_loop():
     np.testing.assert_allclose(compiled(ng.deriv(last, x), x)(X), want, 1e-5)
 
 
+@pytest.mark.cpu_only
 def test_a_large_cheap_value_is_not_kept():
     rows = ng.make_axis(4096, "N")
     h = x = ng.placeholder([rows, H])

@@ -403,11 +403,11 @@ def checkpoint(g, x):
 
 
 def custom_gradient(g, x):
+    """Change x's gradient. It has no inner values, since a later step might ask for a gradient by one."""
     x = g.floating(x)
-    y = g.apply("tanh", x)
-    body = g.region([y.type], lambda dys: [g.apply("sub", dys[0], y, order=x.type.names)])
+    body = g.region([x.type], lambda dys: [g.apply("sub", dys[0], x, order=x.type.names)])
     (custom,) = g.insert_any(
-        axes.CustomGradientOp.build(operands=[[y], [x]], result_types=[[y.type]], regions=[body])
+        axes.CustomGradientOp.build(operands=[[x], [x]], result_types=[[x.type]], regions=[body])
     )
     return gradients(g, custom, [x])[0] if g.chance(0.5) else custom
 
@@ -418,5 +418,5 @@ STEPS = [
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
     *(bitcast, stored, quantized, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
-    *(attend, update_slice, checkpoint, custom_gradient),
+    *(attend, update_slice, checkpoint, custom_gradient, other_scatter),
 ]

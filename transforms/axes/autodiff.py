@@ -169,7 +169,7 @@ def _check_custom_inputs(
     """Refuse a custom gradient whose values are also active by a path that its body does not cover."""
     if not _active_values(ops, independents, set(op.inputs)).isdisjoint(op.values):
         raise error_at(
-            op, "gives no gradient for a value that its function uses or makes; pass that as an argument"
+            op, "gives no gradient for a value that its function uses or makes; pass that by position"
         )
 
 

@@ -133,7 +133,8 @@ def _copy_before(user: Operation, op: Operation, copies: dict[SSAValue, SSAValue
     # One operand that differs is enough to keep the copy apart. The largest is the least likely a constant.
     if inputs and not replacements:
         x = max(inputs, key=lambda x: size_hint(type_of(x).size))
-        replacements[x] = builder_at(point, op).make(axes.BarrierOp, [x])
+        # Later backward ops read the barrier too, so they share work with the copy and not the original.
+        replacements[x] = copies[x] = builder_at(point, op).make(axes.BarrierOp, [x])
     copy = op.clone(replacements)
     copy.location = op.location
     axes.remove_prints(copy)

@@ -298,6 +298,7 @@ def test_the_flags():
         "output_file": None,
         "rng_seed": None,
         "backend": "cpu",
+        "product_precision": "f32",
         "progress_bar": True,
     }
     assert ng.transformers.make_transformer().device == "cpu"

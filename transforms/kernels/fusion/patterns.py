@@ -24,8 +24,8 @@ MAX_SCATTER_UPDATE_COST = 16
 """The most that a producer may cost inside a scatter: enough for two gathers and a weight, but not exp."""
 MAX_HELD_BYTES = 2**20
 """The size up to which a reduction's inputs may stay alive for the sake of its epilogue."""
-NEAR_OPS = 32
-"""The number of ops past which a reduction may move, whatever it keeps alive."""
+MAX_PASSED_REDUCTIONS = 4
+"""The reductions that one may move past whatever it keeps alive: enough for a residual block's main path."""
 
 
 def is_view(kernel: kernels.KernelOp) -> bool:
@@ -169,12 +169,12 @@ class AttachEpilogue(FusionPattern):
         held = sum(size_hint(kernels.type_of(x).nbytes) for x in temporaries)
         if held <= max(MAX_HELD_BYTES, size_hint(kernels.type_of(op.results[0]).nbytes)):
             return False
+        passed = 0
         later = op.next_op
-        for _ in range(NEAR_OPS):
-            if later is None or later is consumer:
-                return False
+        while later is not None and later is not consumer and passed <= MAX_PASSED_REDUCTIONS:
+            passed += isinstance(later, kernels.KernelOp) and bool(later.stages())
             later = later.next_op
-        return True
+        return passed > MAX_PASSED_REDUCTIONS
 
 
 class NestBlockSums(FusionPattern):

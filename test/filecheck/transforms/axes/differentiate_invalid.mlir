@@ -22,7 +22,7 @@ func.func @f(%go: !axes.tensor<bool>, %x: !axes.tensor<f32>, %g: !axes.tensor<f3
 
 func.func @f(%x: !axes.tensor<f32>, %w: !axes.tensor<f32>) -> !axes.tensor<f32> {
   %y = axes.mul %x, %w : !axes.tensor<f32>
-  // CHECK: axes.custom_gradient: gives no gradient for a value that its function uses or makes; pass that as an argument
+  // CHECK: axes.custom_gradient: gives no gradient for a value that its function uses or makes; pass that by position
   %c = axes.custom_gradient(%y) by (%x) {
   ^bb0(%dy: !axes.tensor<f32>):
     axes.yield %dy
