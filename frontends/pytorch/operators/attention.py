@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import sqrt, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, GradOp, ReorderOp
-from ngraph.frontends.positional import dtype_of, shape_of
+from ngraph.frontends.positional import dtype_of, names_of, shape_of
 from ngraph.frontends.positional.cumulative import log_sum_exp
 from ngraph.frontends.positional.patterns import diagonal_numbers
 from ngraph.frontends.pytorch.call import Call, Scalar, translates_in_f32
@@ -140,4 +140,5 @@ def attention_gradient(
     # Each operand needs a gradient of its own, even if two are one tensor.
     query, key, value = operands = [named.make(ReorderOp, [x]) for x in (query, key, value)]
     y = _Attention(op, query, key, attn_mask, is_causal, scale).attend(value)
-    return [named.make(GradOp, [y, grad, x]) for x in operands]
+    seed = named.rename(grad, dict(zip(names_of(grad), names_of(y), strict=True)))
+    return [named.make(GradOp, [y, seed, x]) for x in operands]
