@@ -29,6 +29,20 @@ def expected(w):
     return [-(logs * targets).sum(1), gradient, (w > 0) & (w <= 1), rounded, *totals, *top]
 
 
+def check_gradients(transformer, random):
+    """Differentiate a long attention within a checkpoint, below a custom gradient that doubles."""
+    Q, K, D = ng.make_axis(130, "Q"), ng.make_axis(9, "K"), ng.make_axis(8, "D")
+    queries, keys = random.normal(size=(3, 130, 8)), random.normal(size=(9, 8))
+    q, k, v = ng.constant(queries, [N, Q, D]), ng.constant(keys, [K, D]), ng.variable([K])
+    with ng.metadata(parallel=N):
+        y = ng.checkpoint(lambda v: ng.attention(q, k, ng.exp(v), D, K))(v)
+        doubling = ng.custom_gradient(lambda x: (x, lambda dy: 2 * dy))
+        gradient = ng.deriv(ng.sum(doubling(y), out_axes=()), v)
+    powers = np.exp(queries @ keys.T / np.sqrt(8))
+    want = 2 * (powers / powers.sum(-1, keepdims=True)).sum((0, 1))
+    np.testing.assert_allclose(transformer.computation(gradient)(), want, 1e-5)
+
+
 def main():
     random = np.random.default_rng(0)
     transformer = ng.transformers.make_transformer_factory("hetr")()
@@ -46,6 +60,7 @@ def main():
     with pytest.raises(ng.NGraphError, match="gave different values"):
         transformer.set_value(w, after + transformer.rank)
     np.testing.assert_array_equal(transformer.get_tensor_view_value(w), np.float32(after))
+    check_gradients(transformer, random)
     print("checked")
 
 
