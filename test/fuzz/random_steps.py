@@ -418,5 +418,5 @@ STEPS = [
     *(elementwise, arithmetic, activation, cast, where, iota, length, random, diamond),
     *(reduce, softmax, normalize, dot, conv, pool, gather, scatter, sort, scan, branch, while_loop),
     *(bitcast, stored, quantized, cumsum, other_scatter, measure, measure_in_a_scan, measure_in_a_branch),
-    *(attend, update_slice, checkpoint, custom_gradient, other_scatter),
+    *(update_slice, attend, checkpoint, custom_gradient, other_scatter),
 ]
