@@ -23,6 +23,10 @@ for host in first second; do
     ip -n $host link set dev lo up
     ip -n $host link set dev wire up
 done
+# The kernel may take a second to mark a link as running, and UCX ignores one that is not.
+for host in first second; do
+    until ip -n $host link show dev wire | grep -q 'state UP'; do sleep 0.1; done
+done
 echo ready
 read -r closed
 """
