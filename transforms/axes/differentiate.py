@@ -173,6 +173,7 @@ class Differentiate(Pass):
         if any(isinstance(op, axes.GradOp) for op in ops):
             _expand_gradients(module)
         if any(isinstance(op, axes.GradOp | _Marker) for op in ops):
+            # Walking backwards, this also erases the ops that the expansion has left dead.
             rewrite(module, [RemoveMarker()], repeat=False, reverse=True)
 
 

@@ -10,7 +10,7 @@ The values are those within an `axes.checkpoint`, and large ones that are cheap 
 anyway. The barrier stops later passes from merging the two computations.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -29,7 +29,7 @@ MAX_CHAIN_COST = 56
 """The most instructions for each element that one value is worth computing again."""
 
 
-def cost_of(op: Operation) -> int | None:
+def _cost_per_element(op: Operation) -> int | None:
     """Return the instructions for each element of a result, or None if the op combines several elements."""
     if isinstance(op, axes.ElementwiseOp):
         return max(scalars.FUNCTIONS[op.function].cost, 1)
@@ -44,26 +44,28 @@ def checkpointed(ops: Sequence[Operation]) -> set[Operation]:
     if not checkpoints:
         return set()
     times = {op: time for time, op in enumerate(ops)}
+
+    def before_result(checkpoint: axes.CheckpointOp) -> set[Operation]:
+        inputs = set(checkpoint.inputs)
+        return _ancestors([checkpoint.x], lambda x: x.owner in times and x not in inputs)
+
     found: set[Operation] = set()
     for checkpoint in checkpoints:
-        before = _ancestors(checkpoint.x, checkpoint.inputs, times)
         reached: set[SSAValue] = set(checkpoint.inputs)
-        for op in sorted(before, key=times.__getitem__):
+        for op in sorted(before_result(checkpoint), key=times.__getitem__):
             if not reached.isdisjoint(operands_and_captures(op)) and not axes.communicates(op):
                 reached.update(op.results)
                 found.add(op)
     return found - set(checkpoints)
 
 
-def _ancestors(value: SSAValue, stops: Iterable[SSAValue], among: Collection[Operation]) -> set[Operation]:
-    """Return the ops that a value depends on, other than through some values."""
-    visited = set(stops)
+def _ancestors(values: Iterable[SSAValue], follows: Callable[[SSAValue], bool]) -> set[Operation]:
+    """Return the ops that some values depend on, going back only through the values that pass a test."""
     found: set[Operation] = set()
-    worklist = [value]
+    worklist = list(values)
     while worklist:
         x = worklist.pop()
-        if x not in visited and isinstance(x.owner, Operation) and x.owner in among:
-            visited.add(x)
+        if isinstance(x.owner, Operation) and x.owner not in found and follows(x):
             found.add(x.owner)
             worklist += operands_and_captures(x.owner)
     return found
@@ -84,14 +86,14 @@ def _cheap_ops(forward: Sequence[Operation], kept: set[SSAValue]) -> set[Operati
     chains: dict[SSAValue, list[Operation]] = {}
     """The ops that give each large value from what is kept, if few and cheap ones do."""
     for op in forward:
-        if not isinstance(op, axes.AxesOp) or cost_of(op) is None or not _is_large(op.result):
+        if not isinstance(op, axes.AxesOp) or _cost_per_element(op) is None or not _is_large(op.result):
             continue
         # A block's argument is in memory throughout.
         large = [x for x in op.operands if _is_large(x) and isinstance(x.owner, Operation)]
         if not all(x in kept or x in chains for x in large):
             continue
         chain = [*dict.fromkeys(each for x in large for each in chains.get(x, [])), op]
-        cost = sum(cost_of(each) or 0 for each in chain)
+        cost = sum(_cost_per_element(each) or 0 for each in chain)
         if cost <= MAX_CHAIN_COST:
             chains[op.result] = chain
             if op.result in kept and cost:
@@ -112,13 +114,7 @@ def rematerialize(forward: Sequence[Operation], backward: Sequence[Operation]) -
         return x.owner in again and x not in results and x not in copies
 
     for user in backward:
-        needed: set[Operation] = set()
-        worklist = list(operands_and_captures(user))
-        while worklist:
-            x = worklist.pop()
-            if is_missing(x) and isinstance(x.owner, Operation) and x.owner not in needed:
-                needed.add(x.owner)
-                worklist += operands_and_captures(x.owner)
+        needed = _ancestors(operands_and_captures(user), is_missing)
         for op in sorted(needed, key=times.__getitem__):
             _copy_before(user, op, copies)
         for op in user.walk() if copies else ():

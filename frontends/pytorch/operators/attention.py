@@ -8,8 +8,9 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import sqrt, where
 from ngraph.dialects.symbolic.lengths import Length
-from ngraph.dialects.tensor_axes import Expr, GradOp, ReorderOp
-from ngraph.frontends.positional import dtype_of, names_of, shape_of
+from ngraph.dialects.tensor_axes import Expr, GradOp, ReorderOp, type_of
+from ngraph.frontends.positional import dtype_of, shape_of
+from ngraph.frontends.positional.checking import expect_axes
 from ngraph.frontends.positional.cumulative import log_sum_exp
 from ngraph.frontends.positional.patterns import diagonal_numbers
 from ngraph.frontends.pytorch.call import Call, Scalar, translates_in_f32
@@ -140,5 +141,5 @@ def attention_gradient(
     # Each operand needs a gradient of its own, even if two are one tensor.
     query, key, value = operands = [named.make(ReorderOp, [x]) for x in (query, key, value)]
     y = _Attention(op, query, key, attn_mask, is_causal, scale).attend(value)
-    seed = named.rename(grad, dict(zip(names_of(grad), names_of(y), strict=True)))
+    seed = expect_axes(op.build, grad, "the gradient", type_of(y).data.axes)
     return [named.make(GradOp, [y, seed, x]) for x in operands]
