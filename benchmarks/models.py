@@ -288,19 +288,51 @@ def write_sentiment(path: Path) -> None:
 
 
 def write_mobilenet(path: Path) -> None:
-    """Export MobileNetV2 with random weights, whose batch norms take the statistics of some images."""
     import torch
+    from architectures import calibrated
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
     torch.manual_seed(0)
     network = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000, tf_padding=False))
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1
-            torch.nn.init.constant_(layer.bias, 1)  # Else each layer magnifies the last one's rounding.
-    with torch.no_grad():
-        network.train()(torch.from_numpy(image(0, 8)["pixel_values"]))
-    export_output(network, image(0), "logits", path)
+    export_output(calibrated(network, image(0, 8)["pixel_values"]), image(0), "logits", path)
+
+
+def write_architecture(name: str, feed: Callable[..., Feed], path: Path) -> None:
+    import architectures
+    import torch
+
+    torch.manual_seed(0)
+    network = architectures.calibrated(getattr(architectures, name)(), feed(0, 8)["pixel_values"])
+    export(network, feed(0), ["logits"], path)
+
+
+def architecture(name: str, feed=image):
+    return Benchmark(name, partial(write_architecture, name, feed), feed)
+
+
+def write_large_encoder(path: Path) -> None:
+    """Export XLM-RoBERTa large, which has 2.2 GB of weights, with random ones."""
+    from transformers import XLMRobertaConfig, XLMRobertaModel
+
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16}
+    network = XLMRobertaModel(XLMRobertaConfig(vocab_size=250002, num_hidden_layers=24, **sizes))
+    export_output(network, prompt(0), "last_hidden_state", path)
+
+
+def write_piper(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", voice), path)
+
+
+def phonemes(seed: int, length: int = 60) -> Feed:
+    """Return a Piper voice's inputs. The two scales of 0 turn its noise off."""
+    return {
+        "input": np.random.default_rng(seed).integers(3, 100, (1, length)),
+        "input_lengths": np.array([length]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
 
 
 def pretrained(name: str, repository: str, feed, kind="AutoModel", output="last_hidden_state"):
@@ -346,6 +378,11 @@ MODELS = {
             for name in ("squeezenet", "shufflenet", "densenet121", "inception_v2")
         ),
         Benchmark("mobilenet_v2", write_mobilenet, image),
+        architecture("efficientnet_b0"),
+        architecture("resnext50"),
+        architecture("differing_widths", partial(image, height=32, width=32)),
+        Benchmark("xlm-roberta-large", write_large_encoder, prompt),
+        Benchmark("piper", write_piper, phonemes),
         pretrained("dinov2-small", "facebook/dinov2-small", image),
         pretrained("vit-base", "google/vit-base-patch16-224", image, "ViTForImageClassification", "logits"),
         pretrained("distilbert", "distilbert/distilbert-base-uncased", partial(prompt, length=384)),

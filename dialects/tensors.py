@@ -73,6 +73,13 @@ class NamedTensorType(Data[AxesAndDType], TypeAttribute, metaclass=Nominal):
         """Return the type with these axes, in the mapping's order. Equal types usually share one object."""
         return cast(Self, _interned_type(cls, tuple(lengths.items()), dtype))
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.data)
+
     @property
     def dtype(self) -> DType:
         return self.data.dtype

@@ -39,6 +39,7 @@ from ngraph.transforms.axes.sink_from_loops import SinkFromLoops
 from ngraph.transforms.conversion.axes_to_kernels import AxesToKernels
 from ngraph.transforms.conversion.kernels_to_loops import KernelsToLoops
 from ngraph.transforms.kernels.cpu.fuse_attention import FuseAttention
+from ngraph.transforms.kernels.cpu.merge_similar import MergeSimilarKernels
 from ngraph.transforms.kernels.cpu.parallelize import Parallelize
 from ngraph.transforms.kernels.cpu.tile import Tile
 from ngraph.transforms.kernels.cpu.vectorize import Vectorize
@@ -62,6 +63,7 @@ from ngraph.transforms.kernels.order_loops import OrderLoops
 from ngraph.transforms.kernels.split_reductions import SplitReductions
 from ngraph.transforms.kernels.time_kernels import TimeKernels
 from ngraph.transforms.loops.cpu.expand_math import ExpandMath
+from ngraph.transforms.rewriting import Pass
 
 Passes = Sequence[type[ModulePass]]
 Watch = Callable[[type[ModulePass], ModuleOp], AbstractContextManager[None]]
@@ -103,7 +105,7 @@ CPU_LAYOUT: Passes = [
     *LAY_OUT,
 ]
 CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
-CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
+CPU_LOOPS: Passes = [MergeSimilarKernels, KernelsToLoops, ExpandMath]
 
 # A GPU, in the same three stages.
 GPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, TileBlocks, *LAY_OUT]
@@ -117,7 +119,7 @@ OPTIONAL: dict[str, Passes] = {
     "tiling": [OrientLoops, Tile, TileBlocks],
     "winograd": [Winograd],
     "reuse": [ReuseBuffers],
-    "merging": [MergeKernels],
+    "merging": [MergeKernels, MergeSimilarKernels],
     "vectorization": [Vectorize],
     "parallelization": [Parallelize, SplitReductions],
 }
@@ -150,21 +152,24 @@ def run(
     """Run passes on a module, in place. Each gets whichever of target, precision and weights it declares."""
     given = {"target": target, "precision": precision, "weights": weights}
     verifier = IncrementalVerifier()
-    for kind in passes:
-        if kind in disabled:
-            continue
+    enabled = [kind for kind in passes if kind not in disabled]
+    for position, kind in enumerate(enabled):
         options = {field.name: given[field.name] for field in fields(kind) if field.name in given}
         with watch(kind, module) if watch else nullcontext():
-            _run_one(kind(**options), module)
+            _run_one(kind(**options), module, checks_input=position == 0)
         if verifies_each_pass():
             verifier.verify(module)
 
 
-def _run_one(step: ModulePass, module: ModuleOp) -> None:
+def _run_one(step: ModulePass, module: ModuleOp, checks_input: bool) -> None:
     """Run one pass, with the progress report and the debug output that the settings ask for."""
     start = time.perf_counter()
     begin_step(step.name)
-    step.apply(Context(), module)
+    # Each pass of a pipeline leaves the level that the next one takes, so only the first checks its input.
+    if isinstance(step, Pass) and not checks_input:
+        step.run(module)
+    else:
+        step.apply(Context(), module)
     debug(Debug.TIMES, lambda: f"{step.name:20} {time.perf_counter() - start:8.3f} s")
     debug(Debug.IR, lambda: f"// After {step.name}\n{to_text(module)}")
 

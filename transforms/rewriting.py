@@ -29,7 +29,7 @@ from ngraph.dialects.symbolic.lengths import TooComplex
 from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
-from ngraph.support.third_party.xdsl import HookedWalker, matched_op_type
+from ngraph.support.third_party.xdsl import HookedWalker, matched_op_type, ops_in
 
 
 class Level(NamedTuple):
@@ -66,13 +66,16 @@ class Pass(ModulePass):
     """Whether the pass may run before `differentiate`, while the module still has `axes.grad` ops."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        check_level(op, self.level, self.name)
+        self.check_input(op)
+        self.run(op)
+
+    def check_input(self, module: ModuleOp) -> None:
+        check_level(module, self.level, self.name)
         if self.level is AXES and not self.takes_gradients:
-            gradients = ops_of(GradOp, op)
+            gradients = ops_of(GradOp, module)
             if gradients:
                 message = f"{self.name} could change this gradient; run differentiate first"
                 raise error_at(gradients[0], message)
-        self.run(op)
 
     @abstractmethod
     def run(self, module: ModuleOp) -> None: ...
@@ -147,8 +150,8 @@ class _Walker(HookedWalker):
     def fill_worklist(self, worklist: Worklist[Operation], region: Region) -> None:
         # The worklist is a stack, so the op that is to be visited last is pushed first.
         for block in region.blocks:
-            ops = block.ops if self.walk_reverse else reversed(block.ops)
-            for op in ops:
+            ops = ops_in(block)
+            for op in ops if self.walk_reverse else reversed(ops):
                 if self.walk_regions_first:
                     worklist.push(op)
                 if op.regions and (self._into_kernels or not isinstance(op, KernelOp)):
@@ -183,7 +186,6 @@ class _Walker(HookedWalker):
         self._matched_placement = op.attributes.get(PLACEMENT)
         rewriter.current_operation = op
         rewriter.insertion_point = InsertPoint.before(op)
-        rewriter.name_hint = None
         try:
             for pattern in self._patterns_for(type(op)):
                 pattern.match_and_rewrite(op, rewriter)

@@ -1,8 +1,8 @@
 """The CPU microkernel: `loops.contract`, the inner loop of a register tile, as LLVM IR.
 
-    for k in 0, 4, 8, ...:
-        prefetch one vector of the next panel
-        for each of 4 terms, unrolled:
+    for k in 0, u, 2u, ...:
+        prefetch a part of the next panel
+        for each of u terms, unrolled:
             columns = one vector of the panel
             for each row, unrolled:  sums[row] += splat(that row's element) * columns
     the same for the terms that are left over
@@ -17,11 +17,13 @@ from llvmlite import ir
 from ngraph.backends.llvm.builder import I32, I64, Builder, Value, element_bytes, llvm_type
 from ngraph.backends.llvm.dot_products import DotProducts
 from ngraph.dialects import loops
+from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.support.targets import CACHE_LINE, Target
 
-UNROLL = 4
-MAX_STRAIGHT_LINE_TERMS = 8
-"""The longest sum that is unrolled completely, with no loop and no prefetch."""
+TERMS_PER_PREFETCH = 4
+"""The number of terms in which one term's columns of the next panel are prefetched."""
+MIN_PRODUCTS_PER_STEP = int(__import__("os").environ.get("MP", 20))
+"""The multiply-adds that hide a loop's own instructions. More would only take longer to compile."""
 
 
 def emit_contract(
@@ -49,23 +51,40 @@ def emit_contract(
             sums = tile.add_term(sums, [build.address(row, offset, element) for row in row_starts], columns)
         return sums
 
+    unroll = _unroll_factor(height * ceildiv(tile.row.count * element_bytes(tile.row), target.vector_bytes))
+    row_elements = tile.row.count * element_bytes(tile.row) // element_bytes(element)
+
     def unrolled_step(first: Value, sums: Sequence[Value]) -> Sequence[Value]:
-        iteration = build.udiv(first, I64(UNROLL))
-        next_vector = build.address(ahead, build.mul(iteration, ahead_step), element)
-        for offset in range(0, tile.row.count, CACHE_LINE // element_bytes(tile.row)):
-            build.prefetch(build.address(next_vector, I64(offset), tile.row))
-        return add_terms(first, UNROLL, sums)
+        share = row_elements // TERMS_PER_PREFETCH
+        if isinstance(ahead_step, ir.Constant) and ahead_step.constant == row_elements:
+            start = build.mul(first, I64(share))
+        else:
+            row = build.mul(build.udiv(first, I64(TERMS_PER_PREFETCH)), ahead_step)
+            start = build.add(row, build.mul(build.urem(first, I64(TERMS_PER_PREFETCH)), I64(share)))
+        next_columns = build.address(ahead, start, element)
+        for offset in range(0, unroll * share, CACHE_LINE // element_bytes(element)):
+            build.prefetch(build.address(next_columns, I64(offset), element))
+        return add_terms(first, unroll, sums)
 
     sums = tile.split(rows_and_sums[height:])
     if isinstance(count, ir.Constant):
-        terms_in_loop = 0
-        if count.constant > MAX_STRAIGHT_LINE_TERMS:
-            terms_in_loop = count.constant // UNROLL * UNROLL
-            sums = build.loop(I64(0), I64(terms_in_loop), I64(UNROLL), sums, unrolled_step)
+        terms_in_loop = count.constant // unroll * unroll if count.constant > 2 * unroll else 0
+        if terms_in_loop:
+            sums = build.loop(I64(0), I64(terms_in_loop), I64(unroll), sums, unrolled_step)
         return tile.join(add_terms(I64(terms_in_loop), count.constant - terms_in_loop, sums))
-    rounded_down = build.and_(count, I64(-UNROLL))
-    sums = build.loop(I64(0), rounded_down, I64(UNROLL), sums, unrolled_step)
-    return tile.join(build.loop(rounded_down, count, I64(1), sums, lambda k, sums: add_terms(k, 1, sums)))
+    rounded_down = build.and_(count, I64(-unroll))
+    sums = build.loop(I64(0), rounded_down, I64(unroll), sums, unrolled_step)
+    if unroll > 1:
+        sums = build.loop(rounded_down, count, I64(1), sums, lambda k, sums: add_terms(k, 1, sums))
+    return tile.join(sums)
+
+
+def _unroll_factor(products_per_term: int) -> int:
+    """Return the number of terms in each step of the loop: 1, 2 or 4."""
+    unroll = 1
+    while unroll < TERMS_PER_PREFETCH and unroll * products_per_term < MIN_PRODUCTS_PER_STEP:
+        unroll *= 2
+    return unroll
 
 
 def emit_dot(build: Builder, target: Target, op: loops.DotOp, operands: Sequence[Value]) -> Value:

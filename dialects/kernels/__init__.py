@@ -34,6 +34,7 @@ from ngraph.dialects.kernels.host import (
     PrintOp,
     RequireOp,
     WeightOp,
+    host_ops,
     symbols_in,
 )
 from ngraph.dialects.kernels.joining import JoinOp, aliases_of, is_only_read, is_pinned
@@ -102,6 +103,7 @@ __all__ = [
     "arena_numbers",
     "arena_owners",
     "dtype_of",
+    "host_ops",
     "is_only_read",
     "is_pinned",
     "lifetimes",

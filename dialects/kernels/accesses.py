@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     prop_def,
     result_def,
@@ -28,6 +27,7 @@ from ngraph.dialects.symbolic.lengths import Length, size_hint, stride
 from ngraph.dialects.symbolic.ranges import linearize
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import NAMES
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 IRREGULAR_STRIDE = 2**62
 """A huge stand-in for the stride of an access that moves by no fixed step, so that such axes rank last."""
@@ -77,7 +77,7 @@ class AccessOp(BodyOp):
             raise VerifyException(f"the tensor holds {NAMES[dtype_of(self.tensor)]}, not {element.type}")
 
 
-@irdl_op_definition
+@op_definition
 class ReadOp(AccessOp):
     """A read of one element of a tensor or a buffer.
 
@@ -100,7 +100,7 @@ class ReadOp(AccessOp):
         self.check_access(self.result)
 
 
-@irdl_op_definition
+@op_definition
 class WriteOp(AccessOp):
     """A write of one element of a buffer, or of one of the kernel's own results.
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
-    irdl_op_definition,
     prop_def,
     result_def,
     traits_def,
@@ -31,9 +30,10 @@ from ngraph.dialects.kernels.types import (
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import NAMES, NUMBERS, DType
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class ScalarOp(BodyOp):
     """A scalar constant.
 
@@ -51,7 +51,7 @@ class ScalarOp(BodyOp):
             raise VerifyException(mismatch)
 
 
-@irdl_op_definition
+@op_definition
 class IndexOp(BodyOp):
     """The value of an index expression, as a number.
 
@@ -74,7 +74,7 @@ class IndexOp(BodyOp):
         scalars.common_dtype([arithmetic_dtype(self.result)], NUMBERS)
 
 
-@irdl_op_definition
+@op_definition
 class ClockOp(BodyOp):
     """The device's time in nanoseconds, as an i64.
 
@@ -86,7 +86,7 @@ class ClockOp(BodyOp):
     assembly_format = "attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class ApplyOp(BodyOp):
     """An elementwise function of scalars: `bitcast`, or any that the `axes` dialect has an op for.
 

@@ -7,12 +7,11 @@ Kernels, stages and lookups bind iteration axes by name. Index maps are attribut
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeGuard, cast
+from typing import TYPE_CHECKING, TypeGuard
 
 from xdsl.dialects.builtin import UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -41,6 +40,7 @@ from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import INTEGERS
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.kernels.kernel import KernelOp
@@ -59,20 +59,27 @@ class BodyOp(Op):
     def scopes(self) -> Iterator[Scope]:
         """Yield the ops that bind axes around this one, innermost first. The last is the kernel."""
         parent = self.parent_op()
-        while isinstance(parent, (BodyOp, Scope)):
+        while isinstance(parent, BodyOp):
             if isinstance(parent, Scope):
                 yield parent
             parent = parent.parent_op()
+        if isinstance(parent, Scope):
+            yield parent
 
     @property
     def kernel(self) -> KernelOp:
-        *_, outermost = self.scopes()
-        assert _is_kernel(outermost)
-        return outermost
+        parent = self.parent_op()
+        while isinstance(parent, BodyOp):
+            parent = parent.parent_op()
+        assert _is_kernel(parent)
+        return parent
 
     def ranges(self) -> dict[str, Length]:
         """Return the length of every iteration axis that is bound around this op."""
-        return {name: length for scope in self.scopes() for name, length in scope.axes.data}
+        ranges: dict[str, Length] = {}
+        for scope in self.scopes():
+            ranges.update(scope.axes.data)
+        return ranges
 
     @property
     def is_cold(self) -> bool:
@@ -100,7 +107,7 @@ class BodyOp(Op):
 
 def ops_within(root: Operation) -> list[BodyOp]:
     """Return the ops at any depth inside a kernel, or inside one of its ops, in the order of their text."""
-    return cast("list[BodyOp]", nested_ops(root))
+    return nested_ops(root)  # type: ignore[return-value]
 
 
 class Scope(Op):
@@ -163,7 +170,7 @@ class Loop(Scope):
             raise VerifyException("a vector needs an axis, and a width that is a power of two above 1")
 
 
-@irdl_op_definition
+@op_definition
 class YieldOp(BodyOp):
     """The terminator that gives the values of a stage, a guard or any other region inside a kernel.
 
@@ -188,7 +195,7 @@ def yielded(op: Operation) -> Sequence[SSAValue]:
     return last.operands
 
 
-@irdl_op_definition
+@op_definition
 class StageOp(Loop, BodyOp):
     """An inner loop of a kernel, each of whose results is a reduction of the values that its body yields.
 
@@ -220,7 +227,7 @@ class StageOp(Loop, BodyOp):
             raise VerifyException("cannot be a vector loop inside another")
 
 
-@irdl_op_definition
+@op_definition
 class GuardOp(BodyOp):
     """A bounds check, which gives its body's value where every index is in range, and a constant elsewhere.
 
@@ -252,7 +259,7 @@ class GuardOp(BodyOp):
             raise VerifyException(mismatch)
 
 
-@irdl_op_definition
+@op_definition
 class DecodeOp(BodyOp):
     """The decoding of one narrow weight, which gives its body's value.
 
@@ -275,7 +282,7 @@ class DecodeOp(BodyOp):
         yielded(self)
 
 
-@irdl_op_definition
+@op_definition
 class FallbackOp(BodyOp):
     """A cold path, which gives its body's value where a condition holds, and the usual value elsewhere.
 
@@ -297,7 +304,7 @@ class FallbackOp(BodyOp):
             raise VerifyException("its usual value must have the type of its result")
 
 
-@irdl_op_definition
+@op_definition
 class LookupOp(Scope, BodyOp):
     """A scope that binds each of its axes to an integer value, so that its body can index by data.
 

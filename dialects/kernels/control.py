@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Region
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -28,9 +27,10 @@ from ngraph.dialects.symbolic.lengths import as_variable, is_symbol
 from ngraph.dialects.tensors import check_length
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BOOL
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class NextOp(Op):
     """The terminator of the body of a loop or a branch, with the tensors that the body gives.
 
@@ -68,7 +68,7 @@ class ControlOp(Op):
             raise VerifyException("its condition must be one bool")
 
 
-@irdl_op_definition
+@op_definition
 class RepeatOp(ControlOp):
     """A counted loop around kernels, whose counter is a symbol that the body can index with.
 
@@ -113,7 +113,7 @@ class RepeatOp(ControlOp):
         self.check_body(self.body, carried, [*carried, *entries])
 
 
-@irdl_op_definition
+@op_definition
 class WhileOp(ControlOp):
     """A loop around kernels that runs for as long as a bool tensor is true.
 
@@ -138,7 +138,7 @@ class WhileOp(ControlOp):
         self.check_body(self.body, self.carried.types, next_types)
 
 
-@irdl_op_definition
+@op_definition
 class IfOp(ControlOp):
     """A branch around kernels, which runs one of its two bodies.
 
@@ -157,7 +157,7 @@ class IfOp(ControlOp):
             self.check_body(body, [], self.result_types)
 
 
-@irdl_op_definition
+@op_definition
 class SlotOp(Op):
     """A view of one step's entry in a stack, through which a loop's body writes that entry in place.
 

@@ -4,15 +4,16 @@ Kernels may run between the two, which overlaps computation with communication. 
 The channel is a number that pairs a post with its collect.
 """
 
-from xdsl.irdl import irdl_op_definition, prop_def, var_operand_def, var_result_def
+from xdsl.irdl import prop_def, var_operand_def, var_result_def
 
 from ngraph.dialects.attributes import RouteAttr
 from ngraph.dialects.kernels.types import TensorType
 from ngraph.dialects.tensors import CommunicationOp
 from ngraph.dialects.text.syntax import syntax
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class PostOp(CommunicationOp):
     """The start of a collective, which hands tensors to other ranks.
 
@@ -27,7 +28,7 @@ class PostOp(CommunicationOp):
     assembly_format = syntax("$route ` ` `(` %tensors `)` attr-dict")
 
 
-@irdl_op_definition
+@op_definition
 class CollectOp(CommunicationOp):
     """The end of a collective, which waits for the tensors that come from other ranks.
 

@@ -4,7 +4,6 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -15,18 +14,20 @@ from xdsl.irdl import (
 from xdsl.traits import Pure, SymbolTable
 from xdsl.utils.exceptions import VerifyException
 
-from ngraph.dialects.attributes import LengthAttr, LiteralAttr
+from ngraph.dialects.attributes import AxesAttr, LengthAttr, LiteralAttr
 from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
-from ngraph.dialects.symbolic.lengths import Length, symbols
+from ngraph.dialects.symbolic.lengths import MAX_SYMBOL, Length, symbols, variable
 from ngraph.dialects.tensors import MeasureOpBase, NamedTensorType, PrintOpBase, check_length, check_literal
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import I64
+from ngraph.support.third_party.xdsl import ops_in
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class WeightOp(Op):
     """A tensor that is looked up by its key: a weight of the model, or a result of `@ng.prepare`.
 
@@ -40,7 +41,7 @@ class WeightOp(Op):
     assembly_format = "$key attr-dict `:` type($result)"
 
 
-@irdl_op_definition
+@op_definition
 class ConstantOp(Op):
     """A small constant tensor, which is compiled into the code.
 
@@ -58,7 +59,7 @@ class ConstantOp(Op):
         check_literal(self.value.data, type_of(self.result), splat=False)
 
 
-@irdl_op_definition
+@op_definition
 class RequireOp(Op):
     """A shape guard, which fails the call with a message if an expression of lengths is negative.
 
@@ -74,7 +75,7 @@ class RequireOp(Op):
         check_length(self.slack.data)
 
 
-@irdl_op_definition
+@op_definition
 class MeasureOp(MeasureOpBase):
     """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
 
@@ -95,7 +96,7 @@ class MeasureOp(MeasureOpBase):
             raise VerifyException(f"takes one i64, not {type_of(self.x).brief()}")
 
 
-@irdl_op_definition
+@op_definition
 class KeepOp(Op):
     """A named result of data-dependent size, which stays in its arena for the caller to read.
 
@@ -114,7 +115,7 @@ class KeepOp(Op):
             raise VerifyException("keeps only what kernels.alloc gave")
 
 
-@irdl_op_definition
+@op_definition
 class PrintOp(PrintOpBase):
     """A request that the host print a tensor, whose layout must therefore be row-major.
 
@@ -131,7 +132,7 @@ class PrintOp(PrintOpBase):
         _ = self.dtype  # Reading this property verifies it.
 
 
-@irdl_op_definition
+@op_definition
 class CommitOp(Op):
     """The point of no return in a call, which comes just before the first write to a variable.
 
@@ -144,7 +145,7 @@ class CommitOp(Op):
     assembly_format = "attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class AllocOp(Op):
     """The memory for one tensor.
 
@@ -165,17 +166,25 @@ class AllocOp(Op):
                 raise VerifyException("its offset is negative")
 
 
-@irdl_op_definition
+@op_definition
 class LaunchOp(Op):
     """A call of an outlined kernel, with the tensors that it reads and writes.
 
     Example: `kernels.launch @dot_add(%x, %w, %out)`
+
+    `with [size:3]` gives the kernel's symbol `?size` a value, for this launch.
     """
 
     name = "kernels.launch"
     callee = prop_def(SymbolRefAttr)
     tensors = var_operand_def(TensorType)
-    assembly_format = syntax("$callee `(` %tensors `)` attr-dict")
+    parameters = opt_prop_def(AxesAttr)
+    assembly_format = syntax("$callee `(` %tensors `)` (`with` $parameters^)? attr-dict")
+
+    def value_of(self, name: str) -> Length:
+        """Return the value that one of the kernel's symbols has in this launch."""
+        given = dict(self.parameters.data if self.parameters else ())
+        return given.get(name[1:], variable(name))
 
     def verify_(self) -> None:
         callee = SymbolTable.lookup_symbol(self, self.callee)
@@ -183,30 +192,46 @@ class LaunchOp(Op):
             raise VerifyException(f"there is no function {self.callee}")
         if callee.function_type.inputs.data != tuple(BufferType(dtype_of(x)) for x in self.tensors):
             raise VerifyException(f"{self.callee} does not take one buffer for each of these tensors")
+        for name, value in self.parameters.data if self.parameters else ():
+            if not isinstance(value, int) or not 0 <= value <= MAX_SYMBOL:
+                raise VerifyException(f"the parameter '{name}' must be a number from 0 to 2**48")
+
+
+def host_ops(root: Operation) -> list[Operation]:
+    """Return the ops at any depth inside `root` that are outside every kernel, in the order of their text."""
+    found = []
+    for region in root.regions:
+        for block in region.blocks:
+            for op in ops_in(block):
+                found.append(op)
+                if op.regions and not isinstance(op, Scope):
+                    found += host_ops(op)
+    return found
 
 
 def symbols_in(root: Operation) -> list[str]:
     """Return the symbols that a function or a kernel depends on and does not set itself, sorted."""
-    lengths: set[Length] = set()
+    lengths: list[Length] = []
     set_inside = set()
     for op in (root, *nested_ops(root)):
-        lengths.update(_lengths_of(op))
+        if isinstance(op, Scope):
+            lengths += [axis.length for axis in op.axes.data]
+        if isinstance(op, BodyOp):  # Its values are scalars.
+            lengths += op.indices()
+            continue
+        lengths += _lengths_of(op)
         if isinstance(op, RepeatOp | MeasureOp):
             set_inside.add(op.symbol)
     return [name for name in symbols(lengths) if name not in set_inside]
 
 
 def _lengths_of(op: Operation) -> list[Length]:
-    """Return every length and index in an op's properties, and in the types of the values that it defines."""
+    """Return the lengths in a host op's properties, and in the types of the values that it defines."""
+    lengths = [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
     values: list[SSAValue] = list(op.results)
     for region in op.regions:
         values += [arg for block in region.blocks for arg in block.args]
-    lengths = [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
     for value in values:
         if isinstance(value.type, NamedTensorType):
             lengths += value.type.shape
-    if isinstance(op, BodyOp):
-        lengths += op.indices()
-    if isinstance(op, Scope):
-        lengths += op.lengths.values()
     return lengths

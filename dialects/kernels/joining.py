@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, result_def, var_operand_def
+from xdsl.irdl import result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.kernels.accesses import AccessOp
 from ngraph.dialects.kernels.kernel import KernelOp
 from ngraph.dialects.kernels.types import TensorType
 from ngraph.dialects.text.syntax import Op, syntax
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class JoinOp(Op):
     """A tensor that several kernels have each written a part of, such as a concat.
 

@@ -21,7 +21,6 @@ from typing import Self, cast
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
-    irdl_op_definition,
     opt_prop_def,
     traits_def,
     var_result_def,
@@ -44,6 +43,7 @@ from ngraph.dialects.kernels.types import (
     TensorType,
 )
 from ngraph.dialects.symbolic.ranges import Ranges
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 _THREAD_GROUP_SIZES = (1, 32, 64, 128, 256, 512, 1024)
 _KEYWORDS: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
@@ -61,7 +61,7 @@ _KEYWORDS: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
 """The keywords of a kernel, in printing order, each with its value's attribute, or None for a flag."""
 
 
-@irdl_op_definition
+@op_definition
 class KernelOp(Loop):
     """A loop nest that runs its body at every point of its axes, in any order.
 

@@ -8,7 +8,7 @@
       %1 = kernels.pick %sums[i] : f32
       ...
 
-Written out, a mix would be hundreds of ops for every pass to walk. It is unrolled only when loops are made.
+Written out, a mix would be hundreds of ops for every pass to walk. It is expanded only when loops are made.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from xdsl.dialects.builtin import ArrayAttr, DenseIntOrFPElementsAttr, TensorType, UnitAttr, f32
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def
+from xdsl.irdl import operand_def, opt_prop_def, prop_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import IndicesAttr, LengthAttr
@@ -28,9 +28,10 @@ from ngraph.dialects.symbolic.lengths import Length, size_hint, substitute
 from ngraph.dialects.symbolic.ranges import stays_below
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import Array
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 MAX_MIXED = 256
-"""The most values that a mix may take or give, since all of them are unrolled."""
+"""The most values that a mix may take or give, since they are kept on the stack."""
 MAX_SOFTMAX_ROWS = 16
 """The most keys in one register tile of a softmax."""
 
@@ -43,7 +44,7 @@ def matrices_attr(matrices: Sequence[Array]) -> ArrayAttr[DenseIntOrFPElementsAt
     )
 
 
-@irdl_op_definition
+@op_definition
 class MixOp(Loop, BodyOp):
     """A small linear map with constant coefficients, such as one of Winograd's transforms.
 
@@ -73,7 +74,7 @@ class MixOp(Loop, BodyOp):
         yielded(self)
         shapes = [tuple(matrix.get_shape()) for matrix in self.by]
         columns = [shape[1:] for shape in shapes]
-        if self.vector or columns != [(length,) for length in self.lengths.values()]:
+        if self.vector or not shapes or columns != [(length,) for length in self.lengths.values()]:
             raise VerifyException(
                 "needs one matrix for each axis, with a column for each position, and no vector"
             )
@@ -89,7 +90,7 @@ class MixOp(Loop, BodyOp):
         _check_only_picked(self.result)
 
 
-@irdl_op_definition
+@op_definition
 class SoftmaxOp(Loop, BodyOp):
     """The softmax of the scores that its body yields along one axis, as used in flash attention.
 
@@ -146,7 +147,7 @@ def _check_only_picked(values: SSAValue) -> None:
         raise VerifyException("only kernels.pick can use its values")
 
 
-@irdl_op_definition
+@op_definition
 class PickOp(BodyOp):
     """One of the values of a `kernels.mix` or a `kernels.softmax`, chosen by its row-major position.
 

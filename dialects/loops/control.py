@@ -4,7 +4,6 @@ from typing import Self
 
 from xdsl.dialects.builtin import I64, IndexType, IntegerAttr, MemRefType, StringAttr, UnitAttr, i1, i64
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -23,11 +22,12 @@ from ngraph.dialects.ranks import Transfer
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BY_NAME, STORAGE_TYPES
 from ngraph.support.printing import PrintSpec
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 _DTYPES = BY_NAME | STORAGE_TYPES
 
 
-@irdl_op_definition
+@op_definition
 class ParallelOp(Op):
     """A parallel loop, which runs its body once for each task, on any thread of the pool.
 
@@ -59,7 +59,7 @@ class ParallelOp(Op):
         return cls.create(operands=[count], regions=[parser.parse_region([task])])
 
 
-@irdl_op_definition
+@op_definition
 class CheckOp(Op):
     """A run-time assertion, which fails the call with a message unless a condition holds.
 
@@ -74,7 +74,7 @@ class CheckOp(Op):
     assembly_format = "$condition `else` $message attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class CommitOp(Op):
     """The point after which a call can no longer be interrupted.
 
@@ -87,7 +87,7 @@ class CommitOp(Op):
     assembly_format = "attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class PollOp(Op):
     """A point at which a long kernel returns early if the call has been interrupted or has failed.
 
@@ -101,7 +101,7 @@ class PollOp(Op):
     assembly_format = "`if` $due attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class TransferOp(Op):
     """A request that the runtime post one tensor to other ranks, or collect one from them.
 
@@ -130,7 +130,7 @@ class TransferOp(Op):
         return Transfer(self.route.data, bool(self.post), bool(self.last), dtype)
 
 
-@irdl_op_definition
+@op_definition
 class ClockOp(Op):
     """The device's time in nanoseconds, as an i64.
 
@@ -142,7 +142,7 @@ class ClockOp(Op):
     assembly_format = "attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class PrintOp(Op):
     """A request that the host print a row-major tensor, given its element type, axes and lengths.
 
@@ -173,7 +173,7 @@ class PrintOp(Op):
             raise VerifyException("needs one length for each axis that it names")
 
 
-@irdl_op_definition
+@op_definition
 class ArenaOp(Op):
     """The call's working memory, of a given size and aligned to a cache line.
 

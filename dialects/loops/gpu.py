@@ -2,7 +2,6 @@
 
 from xdsl.dialects.builtin import IndexType, MemRefType, UnitAttr, VectorType, f32, i32
 from xdsl.irdl import (
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -18,13 +17,14 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import LengthAttr, NameAttr
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.targets import MAX_BLOCK_THREADS, WARP
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 UNROLL = "loops.unroll"
 """The attribute that forces an `scf.for` of a fixed count to unroll, so that arrays can be in registers."""
 TENSOR_CORE_TYPES = ("f16", "bf16", "tf32")
 
 
-@irdl_op_definition
+@op_definition
 class GridOp(Op):
     """A GPU launch grid, which runs its body once on each thread of each block.
 
@@ -56,7 +56,7 @@ class GridOp(Op):
             raise VerifyException("its body must take the block's number and the thread's, both indices")
 
 
-@irdl_op_definition
+@op_definition
 class SharedOp(Op):
     """An array in a GPU's shared memory. Each block has its own, which all of its threads see.
 
@@ -68,7 +68,7 @@ class SharedOp(Op):
     assembly_format = "attr-dict `:` type($result)"
 
 
-@irdl_op_definition
+@op_definition
 class BarrierOp(Op):
     """A barrier for the threads of a block, which also makes their writes visible to one another.
 
@@ -82,7 +82,7 @@ class BarrierOp(Op):
     assembly_format = "(`warp` $warp^)? attr-dict"
 
 
-@irdl_op_definition
+@op_definition
 class ShuffleOp(Op):
     """A butterfly shuffle, which gives each lane of a warp the scalar of another lane.
 
@@ -102,7 +102,7 @@ class ShuffleOp(Op):
             raise VerifyException("it keeps the type, and stays within a warp")
 
 
-@irdl_op_definition
+@op_definition
 class RoundTf32Op(Op):
     """An f32 rounded to tf32, which has the ten bits of fraction that a tensor core reads.
 
@@ -116,7 +116,7 @@ class RoundTf32Op(Op):
     assembly_format = syntax("%value attr-dict `:` type($result)")
 
 
-@irdl_op_definition
+@op_definition
 class LoadMatricesOp(Op):
     """A warp's load of four 8 x 8 matrices from shared memory, as by PTX's `ldmatrix`.
 
@@ -140,7 +140,7 @@ class LoadMatricesOp(Op):
             raise VerifyException("it has a result for each of four matrices")
 
 
-@irdl_op_definition
+@op_definition
 class MmaOp(Op):
     """A warp's matrix multiply-accumulate of a 16 x 8 tile on tensor cores, as by PTX's `mma.sync`.
 

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import AnyFloat, IndexType, MemRefType, UnitAttr, Vec
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     VarConstraint,
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -22,6 +21,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
 from ngraph.dialects.text.syntax import Op, syntax
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 FLOAT_PREDICATES = ("oeq", "une", "olt", "ole", "ogt", "oge")
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
@@ -45,7 +45,7 @@ def _check_lanes(type: Attribute, element: Attribute, like: Attribute, what: str
         raise VerifyException(f"{what} must have one {element} for each lane of {like}")
 
 
-@irdl_op_definition
+@op_definition
 class CompareOp(Op):
     """A lane-by-lane comparison, with the predicates of `arith.cmpf` and `arith.cmpi`.
 
@@ -74,7 +74,7 @@ class CompareOp(Op):
         _check_lanes(self.result.type, i1, self.lhs.type, "the result")
 
 
-@irdl_op_definition
+@op_definition
 class SelectOp(Op):
     """A lane-by-lane choice: the first value where a condition holds, and the second elsewhere.
 
@@ -95,7 +95,7 @@ class SelectOp(Op):
             raise VerifyException("both choices must have the result's type")
 
 
-@irdl_op_definition
+@op_definition
 class ConvertOp(Op):
     """A lane-by-lane conversion to another element type.
 
@@ -116,7 +116,7 @@ class ConvertOp(Op):
         _check_lanes(self.result.type, element_of(self.result.type), self.value.type, "the result")
 
 
-@irdl_op_definition
+@op_definition
 class RemainderOp(Op):
     """The remainder of a division of floats, as by C's `fmod`, which xDSL's `arith` lacks.
 
@@ -144,7 +144,7 @@ def check_narrow_operands(types: NamesAttr, operands: Sequence[SSAValue], sums: 
     return group
 
 
-@irdl_op_definition
+@op_definition
 class DotOp(Op):
     """A multiply-add of narrow types. Each lane of sums gains the dot product of `left` and its own group.
 
@@ -177,7 +177,7 @@ def _check_masked_access(memory: Attribute, offsets: Attribute, mask: Attribute,
     _check_lanes(values, element_of(memory), offsets, "the values")
 
 
-@irdl_op_definition
+@op_definition
 class GatherOp(Op):
     """A masked load of a vector, with an offset for each lane. Lanes that are masked off give zero.
 
@@ -195,7 +195,7 @@ class GatherOp(Op):
         _check_masked_access(self.memory.type, self.offsets.type, self.mask.type, self.result.type)
 
 
-@irdl_op_definition
+@op_definition
 class ScatterOp(Op):
     """A masked store of a vector, with an offset for each lane. Lanes that are masked off write nothing.
 

@@ -3,7 +3,6 @@
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, IndexType, MemRefType, VectorType
 from xdsl.irdl import (
     SameVariadicOperandSize,
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -18,9 +17,10 @@ from xdsl.utils.exceptions import VerifyException
 from ngraph.dialects.attributes import NamesAttr
 from ngraph.dialects.loops.lanes import check_narrow_operands, element_of
 from ngraph.dialects.text.syntax import Op, syntax
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class ViewOp(Op):
     """A view of memory from one element onwards, with any element type.
 
@@ -35,7 +35,7 @@ class ViewOp(Op):
     assembly_format = syntax("%source `[` $offset `]` attr-dict `:` type($result)")
 
 
-@irdl_op_definition
+@op_definition
 class DataOp(Op):
     """A read-only array that is compiled into the code.
 
@@ -53,7 +53,7 @@ class DataOp(Op):
             raise VerifyException("the data and the memref must have one element type")
 
 
-@irdl_op_definition
+@op_definition
 class PrefetchOp(Op):
     """A hint that an element will soon be needed. The offset may be out of bounds.
 
@@ -66,7 +66,7 @@ class PrefetchOp(Op):
     assembly_format = syntax("%memory `[` $offset `]` attr-dict")
 
 
-@irdl_op_definition
+@op_definition
 class ContractOp(Op):
     """The microkernel of a matmul or a convolution, which accumulates one register tile.
 

@@ -280,7 +280,8 @@ def names(value: Length) -> frozenset[str]:
 
 def symbols(values: Iterable[Length]) -> list[str]:
     """Return the names of the symbols in some lengths, sorted, each with its `?`."""
-    return sorted({name for value in values for name in names(value) if is_symbol(name)})
+    used = frozenset[str]().union(*[value.names for value in values if isinstance(value, SymInt)])
+    return sorted(filter(is_symbol, used))
 
 
 def atoms_within(value: Length) -> Iterator[Atom]:

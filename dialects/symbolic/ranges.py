@@ -10,6 +10,7 @@ from typing import TypeAlias
 from ngraph.dialects.symbolic.lengths import (
     DIVISIONS,
     FUNCTIONS,
+    MAX_SYMBOL,
     Atom,
     Length,
     atoms_within,
@@ -21,8 +22,10 @@ from ngraph.dialects.symbolic.lengths import (
     is_nonnegative,
     map_atoms,
     mod,
+    names,
     outer_atoms,
     product,
+    size_hint,
     stride,
     substitute,
     terms,
@@ -86,6 +89,15 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[Length, Length] | None:
     left_low, left_high = left
     function = FUNCTIONS[atom.function]
     return function(left_low, right_low), function(left_high, right_high)
+
+
+@cached
+def upper_limit(value: Length) -> float:
+    """Return a number that a length never exceeds, or infinity if its symbols can make it huge."""
+    limits = bounds(value, dict.fromkeys(names(value), MAX_SYMBOL**2))
+    if limits is None or not isinstance(limits[1], int) or limits[1] > max(MAX_SYMBOL, size_hint(value)):
+        return math.inf
+    return limits[1]
 
 
 def stays_below(value: Length, length: Length, ranges: Ranges) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def
+from xdsl.irdl import operand_def, opt_operand_def, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -30,6 +30,7 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.composites import CompositeOp, SoftmaxOp
 from ngraph.support.dtypes import F64, FLOATS, I64
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -76,7 +77,7 @@ class Band(NamedTuple):
         return build.reorder(masked.value, type_of(scores).names)
 
 
-@irdl_op_definition
+@op_definition
 class AttentionOp(CompositeOp):
     """The sum of some values along an axis of keys, weighted by the softmax of some scores along it.
 

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr
 from ngraph.dialects.scalars import check_bitcast
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, type_of
 from ngraph.support.dtypes import U8
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-@irdl_op_definition
+@op_definition
 class BitcastOp(AxesOp):
     """The bits of each element, reinterpreted as another type of the same size.
 
@@ -43,7 +44,7 @@ class BitcastOp(AxesOp):
         return cotangent if type_of(self.x).dtype == self.type.dtype else None
 
 
-@irdl_op_definition
+@op_definition
 class UnpackOp(AxesOp):
     """The bit fields of each u8, from the lowest up, along a new axis.
 

@@ -17,7 +17,7 @@ import numpy as np
 from xdsl.dialects.builtin import I64 as I64Type
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, var_operand_def, var_result_def
+from xdsl.irdl import irdl_attr_definition, prop_def, var_operand_def, var_result_def
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
@@ -39,6 +39,7 @@ from ngraph.dialects.text.grammar import parse_ranks, spell_list
 from ngraph.dialects.text.syntax import syntax
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import F32, F64, I32, I64, NAMES
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -83,7 +84,7 @@ class GroupAttr(TextAttr[Group]):
         return f"{spell_list(self.data.ranks)} as {self.data.own_rank}"
 
 
-@irdl_op_definition
+@op_definition
 class RankScatterOp(CompositeOp):
     """This rank's shard of a tensor that every rank has whole. It is a slice, and communicates nothing.
 
@@ -170,7 +171,7 @@ class CollectiveOp(TensorOp, CommunicationOp):
             raise VerifyException("its results must have the types of its operands")
 
 
-@irdl_op_definition
+@op_definition
 class AllReduceOp(CollectiveOp):
     """The sum of each operand over the ranks, which every rank receives. The operands travel together.
 
@@ -198,7 +199,7 @@ class AllReduceOp(CollectiveOp):
         return build.all_reduce(cotangents, self.group.data)
 
 
-@irdl_op_definition
+@op_definition
 class RankGatherOp(CollectiveOp):
     """An all-gather: every rank receives all the ranks' shards, concatenated along an axis.
 
@@ -239,7 +240,7 @@ class RankGatherOp(CollectiveOp):
         return [build.rank_scatter(total, self.along.data, self.group.data)]
 
 
-@irdl_op_definition
+@op_definition
 class RankBroadcastOp(CollectiveOp):
     """A broadcast between ranks: every rank receives the operand of the first one listed.
 
@@ -295,7 +296,7 @@ class _PointToPointOp(CollectiveOp):
             raise VerifyException("needs a rank of at least 0, and a token of type <f32>")
 
 
-@irdl_op_definition
+@op_definition
 class SendOp(_PointToPointOp):
     """A send of a tensor to one other rank.
 
@@ -317,7 +318,7 @@ class SendOp(_PointToPointOp):
         return [build.receive(cotangents[0], self.peer.value.data, type_of(self.inputs[0]))]
 
 
-@irdl_op_definition
+@op_definition
 class ReceiveOp(_PointToPointOp):
     """The tensor that another rank sends.
 

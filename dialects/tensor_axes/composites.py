@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def
+from xdsl.irdl import operand_def, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -19,6 +19,7 @@ from ngraph.dialects.operators import erf, exp, maximum, sigmoid, sqrt
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax, type_of
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import F64, FLOATS, Array
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -38,7 +39,7 @@ class CompositeOp(AxesOp):
         raise NotImplementedError
 
 
-@irdl_op_definition
+@op_definition
 class SoftmaxOp(CompositeOp):
     """The softmax over some axes: `exp(x)` divided by its sum.
 
@@ -85,7 +86,7 @@ class SoftmaxOp(CompositeOp):
         return (y * (g - weighted_mean)).value
 
 
-@irdl_op_definition
+@op_definition
 class NormalizeOp(CompositeOp):
     """A layer norm over some axes, without scale or bias: `(x - mean) / sqrt(variance + epsilon)`.
 
@@ -136,7 +137,7 @@ class NormalizeOp(CompositeOp):
         return 1 / sqrt(variance + epsilon)
 
 
-@irdl_op_definition
+@op_definition
 class GeluOp(CompositeOp):
     """The GELU activation: `x * (1 + erf(x / sqrt(2))) / 2`.
 

@@ -11,7 +11,6 @@ from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     irdl_attr_definition,
-    irdl_op_definition,
     operand_def,
     opt_prop_def,
     prop_def,
@@ -39,12 +38,13 @@ from ngraph.dialects.tensor_axes.effects import PureUnlessEffect
 from ngraph.dialects.tensor_axes.views import RenameOp
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.support.dtypes import BOOL, Array
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 RunRegion: TypeAlias = Callable[[Region, Sequence[Array]], Sequence[Array]]
 """The interpreter's callback that runs a body on some arguments, and returns what the body yields."""
 
 
-@irdl_op_definition
+@op_definition
 class YieldOp(Op):
     """The terminator of the body of a loop or a branch, with the values that the body gives.
 
@@ -127,7 +127,7 @@ class AxisAttr(TextAttr[Axis]):
         return self.new(Axis(self.data.name, change(self.data.length)))
 
 
-@irdl_op_definition
+@op_definition
 class ScanOp(ControlOp):
     """A loop over one axis, which carries values from step to step and stacks each step's outputs.
 
@@ -247,7 +247,7 @@ def stack_of(scan: ScanOp, value: SSAValue) -> tuple[SSAValue, dict[str, str]]:
     return stack, names
 
 
-@irdl_op_definition
+@op_definition
 class WhileOp(ControlOp):
     """A loop that runs for as long as a bool scalar is true.
 
@@ -280,7 +280,7 @@ class WhileOp(ControlOp):
         return carried
 
 
-@irdl_op_definition
+@op_definition
 class IfOp(ControlOp):
     """A branch on a bool scalar, whose results are the values that the chosen body yields.
 

@@ -1,7 +1,7 @@
 """The print op, and the trait that keeps ops with side effects from being dropped or merged."""
 
 from xdsl.ir import Operation
-from xdsl.irdl import irdl_op_definition, operand_def
+from xdsl.irdl import operand_def
 from xdsl.rewriter import Rewriter
 from xdsl.traits import EffectInstance, MemoryEffect
 
@@ -9,9 +9,10 @@ from ngraph.dialects.tensor_axes.base import TensorOp, TensorType
 from ngraph.dialects.tensors import PrintOpBase, SideEffectOp
 from ngraph.dialects.text.syntax import syntax
 from ngraph.dialects.walking import ops_of
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 
-@irdl_op_definition
+@op_definition
 class PrintOp(TensorOp, PrintOpBase):
     """A request to print a tensor each time that the op is reached, in order with other prints.
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, var_operand_def
+from xdsl.irdl import opt_prop_def, var_operand_def
 
 from ngraph.dialects import scalars
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, tensor_syntax, union
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.dialects.tensor_axes.leaves import ConstantOp
 from ngraph.support.dtypes import KIND_WORDS
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -71,7 +72,7 @@ class ElementwiseOp(AxesOp):
         return vjp.value
 
 
-@irdl_op_definition
+@op_definition
 class CastOp(ElementwiseOp):
     """Each element converted to the result's element type.
 
@@ -140,7 +141,7 @@ def _define(function: str) -> type[ElementwiseOp]:
     summary = _SUMMARIES.get(function, f"The function `{function}`.")
     doc = f"{summary}\n\nExample: `{name} {operands}`\n\nIt works elementwise, on {kinds}."
     class_name = f"{function.title().replace('_', '')}Op"
-    return irdl_op_definition(type(class_name, (ElementwiseOp,), {"name": name, "__doc__": doc}))
+    return op_definition(type(class_name, (ElementwiseOp,), {"name": name, "__doc__": doc}))
 
 
 ELEMENTWISE = {name: CastOp if name == "cast" else _define(name) for name in scalars.FUNCTIONS}

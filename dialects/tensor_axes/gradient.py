@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import AttrSizedOperandSegments, irdl_op_definition, operand_def, region_def, var_operand_def
+from xdsl.irdl import AttrSizedOperandSegments, operand_def, region_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.scalars import common_dtype
@@ -22,12 +22,13 @@ from ngraph.dialects.tensor_axes.base import (
 from ngraph.dialects.tensor_axes.control import ControlOp, check_same_types, yielded
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import FLOATS
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-@irdl_op_definition
+@op_definition
 class GradOp(AxesOp):
     """A VJP: the gradient of `sum(y * seed)` with respect to x, with the seed held constant.
 
@@ -56,7 +57,7 @@ class GradOp(AxesOp):
         return matching_lengths([dependent, seed])
 
 
-@irdl_op_definition
+@op_definition
 class CheckpointOp(AxesOp):
     """A tensor unchanged, whose gradient computes again, and does not keep, all that lies after the inputs.
 
@@ -81,7 +82,7 @@ class CheckpointOp(AxesOp):
         return None if position else cotangent
 
 
-@irdl_op_definition
+@op_definition
 class BarrierOp(AxesOp):
     """A tensor unchanged, but not known to be so. What is computed from it is never merged with an original.
 
@@ -103,7 +104,7 @@ class BarrierOp(AxesOp):
         return cotangent
 
 
-@irdl_op_definition
+@op_definition
 class CustomGradientOp(ControlOp):
     """Some tensors unchanged, whose VJP is the body, and not that of the ops which gave them.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, var_operand_def
+from xdsl.irdl import operand_def, prop_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import NameAttr, NamesAttr
@@ -36,6 +36,7 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import ANY, I64, INTEGERS, Array
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -47,7 +48,7 @@ That bounds the work of a pass that looks at all the siblings of one piece.
 """
 
 
-@irdl_op_definition
+@op_definition
 class ConcatOp(AxesOp):
     """Tensors joined end to end along one axis. The operands have the same axes, in any order.
 
@@ -141,7 +142,7 @@ class IndexedOp(AxesOp):
         return tuple(positions)
 
 
-@irdl_op_definition
+@op_definition
 class GatherOp(IndexedOp):
     """The elements of a table at the positions that some integer tensors give, one for each listed axis.
 
@@ -215,7 +216,7 @@ class ScatteringOp(IndexedOp):
         return Named(totals, table.names)
 
 
-@irdl_op_definition
+@op_definition
 class ScatterAddOp(ScatteringOp):
     """A table with each update added to the element that a gather would read: the transpose of a gather.
 
@@ -233,7 +234,7 @@ class ScatterAddOp(ScatteringOp):
         return cotangent if position == 0 else build.gather(cotangent, self.index_by_axis)
 
 
-@irdl_op_definition
+@op_definition
 class ScatterOp(ScatteringOp):
     """A table with each update combined into the element that a gather would read, by max, min, prod or last.
 

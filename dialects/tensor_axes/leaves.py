@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.irdl import prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr, LiteralAttr, NameAttr
@@ -16,12 +16,13 @@ from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import AxesOp, Named, TensorType, check_axes, tensor_syntax
 from ngraph.dialects.tensors import check_literal
 from ngraph.support.dtypes import NUMBERS, Array
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 INLINE_ELEMENTS = 64
 """The most elements in a constant that is written in the IR. A larger one becomes a weight."""
 
 
-@irdl_op_definition
+@op_definition
 class ConstantOp(AxesOp):
     """A constant tensor whose values are written in the IR. One number fills a tensor of any size.
 
@@ -60,7 +61,7 @@ class ConstantOp(AxesOp):
         return Named(self.array, () if self.is_splat else self.type.names)
 
 
-@irdl_op_definition
+@op_definition
 class WeightOp(AxesOp):
     """A constant tensor whose values stay outside the IR, under a key.
 
@@ -80,7 +81,7 @@ class WeightOp(AxesOp):
         return self.type
 
 
-@irdl_op_definition
+@op_definition
 class IotaOp(AxesOp):
     """Each element's position along one axis: 0, 1, 2 and so on.
 
@@ -102,7 +103,7 @@ class IotaOp(AxesOp):
         return Named(np.arange(count), (along,))
 
 
-@irdl_op_definition
+@op_definition
 class LengthOp(AxesOp):
     """The run-time value of a length, as a number.
 

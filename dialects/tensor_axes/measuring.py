@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, Region
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import LengthAttr
@@ -33,11 +33,12 @@ from ngraph.dialects.tensor_axes.control import IfOp
 from ngraph.dialects.tensors import MAX_MEASURED, MeasureOpBase, measured_in
 from ngraph.dialects.text.syntax import syntax
 from ngraph.support.dtypes import I64
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 _INT64_MAX = 2**63 - 1
 
 
-@irdl_op_definition
+@op_definition
 class MeasureOp(TensorOp, MeasureOpBase):
     """The definition of a data-dependent dimension, which sets a symbol to an i64 for the rest of its block.
 
@@ -56,7 +57,7 @@ class MeasureOp(TensorOp, MeasureOpBase):
             raise VerifyException(f"takes one i64, not {type_of(self.x).brief()}")
 
 
-@irdl_op_definition
+@op_definition
 class RequireOp(TensorOp):
     """A shape guard, which fails the call with a message if an expression of lengths is negative.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def
+from xdsl.irdl import operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects import scalars
@@ -19,6 +19,7 @@ from ngraph.dialects.operators import where
 from ngraph.dialects.tensor_axes.base import Named, TensorType, check_axes, tensor_syntax, type_of, union
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.support.dtypes import F32, I32, INTEGERS, NAMES, DType, extremes
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -47,7 +48,7 @@ class QuantizationOp(CompositeOp):
         return dtype
 
 
-@irdl_op_definition
+@op_definition
 class QuantizeOp(QuantizationOp):
     """The nearest codes to some f32 numbers: `round(x / scale) + zero_point`, clamped to their type's range.
 
@@ -84,7 +85,7 @@ class QuantizeOp(QuantizationOp):
         return (rounded + zero_point.cast(I32)).cast(self.type.dtype).value
 
 
-@irdl_op_definition
+@op_definition
 class DequantizeOp(QuantizationOp):
     """The numbers that some codes stand for: `(x - zero_point) * scale`.
 

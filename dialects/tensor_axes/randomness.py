@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.tensor_axes.base import Named, TensorType, tensor_syntax
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.support.dtypes import F32, F64, I32, I64, U64
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -38,7 +38,7 @@ def derive_key(build: AxesBuilder, key: SSAValue, number: SSAValue | int) -> SSA
     return bits.value
 
 
-@irdl_op_definition
+@op_definition
 class RandomOp(CompositeOp):
     """Uniform random numbers in [0, 1), computed from a key that is a u64 scalar.
 

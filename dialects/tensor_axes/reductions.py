@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import operand_def, prop_def
 
 from ngraph.dialects import scalars
 from ngraph.dialects.attributes import Axis, NameAttr, NamesAttr
@@ -22,12 +22,13 @@ from ngraph.dialects.tensor_axes.base import (
     without,
 )
 from ngraph.support.dtypes import NUMBERS
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-@irdl_op_definition
+@op_definition
 class ReduceOp(AxesOp):
     """A reduction over some axes, by sum, prod, max or min.
 
@@ -67,7 +68,7 @@ class ReduceOp(AxesOp):
         return (winners * (g / winner_count)).value
 
 
-@irdl_op_definition
+@op_definition
 class CumsumOp(AxesOp):
     """A cumulative sum along one axis: the sum of each element and those before it.
 
@@ -94,7 +95,7 @@ class CumsumOp(AxesOp):
         return build.flip(build.cumsum(build.flip(cotangent, along), along), along)
 
 
-@irdl_op_definition
+@op_definition
 class DotOp(AxesOp):
     """A tensor contraction: the product of two tensors, matched by axis name, summed over the listed axes.
 

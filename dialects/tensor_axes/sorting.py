@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.irdl import prop_def
 
 from ngraph.dialects.attributes import Axis, NameAttr
 from ngraph.dialects.operators import where
@@ -15,12 +15,13 @@ from ngraph.dialects.tensor_axes.base import Named, TensorType, check_axes, tens
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.dialects.tensor_axes.expr import Expr
 from ngraph.support.dtypes import I32, I64, widened
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-@irdl_op_definition
+@op_definition
 class ArgsortOp(CompositeOp):
     """The i32 positions that sort a tensor along one axis, in stable ascending order, with NaN last.
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import IndicesAttr, NamesAttr
@@ -25,12 +25,13 @@ from ngraph.dialects.tensor_axes.base import (
 )
 from ngraph.dialects.tensor_axes.views import slice_requirements
 from ngraph.support.dtypes import ANY
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
 
 
-@irdl_op_definition
+@op_definition
 class UpdateSliceOp(AxesOp):
     """A tensor in which a slice has been replaced by another tensor, with the same axes.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import operand_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, LengthAttr, LiteralAttr, NameAttr, NamesAttr
@@ -27,6 +27,7 @@ from ngraph.dialects.tensor_axes.base import (
     type_of,
 )
 from ngraph.support.dtypes import I64
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -67,7 +68,7 @@ class ViewOp(AxesOp):
         return TensorType.of(lengths, self.source.dtype)
 
 
-@irdl_op_definition
+@op_definition
 class BroadcastOp(ViewOp):
     """A tensor repeated along the axes that the result's type adds.
 
@@ -89,7 +90,7 @@ class BroadcastOp(ViewOp):
         return cotangent  # The caller sums it over the axes that the operand lacks.
 
 
-@irdl_op_definition
+@op_definition
 class ReorderOp(ViewOp):
     """The same tensor with its axes listed in another order. Only the order that a caller sees changes.
 
@@ -109,7 +110,7 @@ class ReorderOp(ViewOp):
         return cotangent
 
 
-@irdl_op_definition
+@op_definition
 class RenameOp(ViewOp):
     """The same tensor with some axes renamed. They are renamed all at once, so names can be swapped.
 
@@ -145,7 +146,7 @@ class RenameOp(ViewOp):
         return build.rename(cotangent, dict(zip(self.new.data, self.old.data, strict=True)))
 
 
-@irdl_op_definition
+@op_definition
 class SplitOp(ViewOp):
     """A reshape of one axis into several, of which the last varies fastest.
 
@@ -186,7 +187,7 @@ class SplitOp(ViewOp):
         return build.merge(cotangent, self.parts.data, self.axis.data)
 
 
-@irdl_op_definition
+@op_definition
 class MergeOp(ViewOp):
     """A reshape of several axes into one, which is the inverse of a split.
 
@@ -244,7 +245,7 @@ def slice_requirements(
         yield in_range(highest, slack=length - 1 - highest)
 
 
-@irdl_op_definition
+@op_definition
 class SliceOp(ViewOp):
     """A strided slice along one axis.
 
@@ -293,7 +294,7 @@ class SliceOp(ViewOp):
         return build.scatter_add(build.full(0, self.source), cotangent, {along: positions.value})
 
 
-@irdl_op_definition
+@op_definition
 class PadOp(ViewOp):
     """A tensor with copies of a constant added before and after it, along one axis.
 

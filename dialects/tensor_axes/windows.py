@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def
+from xdsl.irdl import irdl_attr_definition, operand_def, prop_def
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
@@ -33,6 +33,7 @@ from ngraph.dialects.tensor_axes.unfolding import fold, unfold
 from ngraph.dialects.tensors import check_integers
 from ngraph.dialects.text.grammar import parse_length, parse_list, parse_name
 from ngraph.support.dtypes import I32, NUMBERS
+from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
     from ngraph.dialects.tensor_axes.builder import AxesBuilder
@@ -160,7 +161,7 @@ class SlidingOp(AxesOp):
         return x
 
 
-@irdl_op_definition
+@op_definition
 class ConvOp(SlidingOp):
     """A convolution: a dot of a filter with the windowed input, over the listed axes and the windows' own.
 
@@ -220,7 +221,7 @@ class ConvOp(SlidingOp):
         return build.rename(gradient, {window.along: window.taps.name for window in windows})
 
 
-@irdl_op_definition
+@op_definition
 class PoolOp(SlidingOp):
     """A pool: the sum, prod, max or min of each window. Padding is left out.
 

@@ -17,6 +17,8 @@ from xdsl.irdl.declarative_assembly_format import (
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
+from ngraph.support.third_party.xdsl_ops import QuickOp
+
 
 def syntax(pattern: str) -> str:
     """Return an xDSL assembly format, in which each `%x` of the pattern becomes an operand with no type."""
@@ -73,7 +75,7 @@ class Nominal(ABCMeta):
     __instancecheck__ = type.__instancecheck__
 
 
-class Op(IRDLOperation, metaclass=Nominal):
+class Op(QuickOp, metaclass=Nominal):
     """The base of every op in our dialects."""
 
     custom_directives = (Defined,)

@@ -185,7 +185,14 @@ class PositionalBuilder:
         must come from `broadcast_shapes`, which has required that x's lengths broadcast to them.
         """
         names = [*lengths, *trailing]
-        x = self.rename(x, names[len(names) - len(names_of(x)) :])
+        new_names = dict(zip(names_of(x), names[len(names) - len(names_of(x)) :], strict=True))
+        # A bias is often given axes of length 1 only so that they stretch, and is simply read without them.
+        if isinstance(x.owner, axes.BroadcastOp) and x.owner.needs_no_check:
+            added = [axis for axis in type_of(x).data.axes if axis.name not in x.owner.source.names]
+            if all(length == 1 != lengths.get(new_names[name], 1) for name, length in added):
+                kept = [name for name in names_of(x) if name in x.owner.source.names]
+                x = self.named.reorder(x.owner.x, kept)
+        x = self.rename(x, [new_names[name] for name in names_of(x)])
         for name, length in type_of(x).data.axes:
             wanted = lengths.get(name, length)
             if wanted == length:
@@ -297,6 +304,8 @@ class PositionalBuilder:
         """Reshape x by merging each run of axes that changes and then splitting it. One length may be -1."""
         old = list(type_of(x).data.axes)
         new = resolve_shape(self.evaluator, shape_of(x), shape)
+        if len(new) > len(old) and new == [*shape_of(x), *[1] * (len(new) - len(old))]:
+            return self.unsqueeze(x, range(len(old), len(new)))
         # This is enough names for a merged axis in each run, and for each new axis.
         fresh = iter(fresh_names(2 * len(new) + len(old) + 1, names_of(x)))
         result_names: list[str] = []

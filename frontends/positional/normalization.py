@@ -62,7 +62,7 @@ def along_axis(build: PositionalBuilder, values: SSAValue, x: SSAValue, axis: in
 
 
 def batch_norm(
-    build: PositionalBuilder,
+    build: PositionalBuilder | AxesBuilder,
     x: SSAValue,
     mean: SSAValue,
     variance: SSAValue,
@@ -70,7 +70,10 @@ def batch_norm(
     bias: SSAValue | None,
     epsilon: float,
 ) -> SSAValue:
-    """Normalize x by stored moments, in the form that folds into a convolution. The operands broadcast."""
+    """Normalize x by stored moments, in the form that folds into a convolution.
+
+    The operands broadcast as the builder's do: by position, or by name.
+    """
     deviation = sqrt(build.expr(variance) + epsilon)
     gain = 1 / deviation if scale is None else build.expr(scale) / deviation
     y = (build.expr(x) - mean) * gain

@@ -23,6 +23,7 @@ from ngraph.support.dtypes import Array
 from ngraph.support.progress import begin_step
 from ngraph.support.settings import Debug, debug
 from ngraph.support.targets import find_target
+from ngraph.support.third_party.xdsl_ops import clone_op, dismantle
 from ngraph.transforms import pipeline
 
 PART_OPS = 1000
@@ -42,7 +43,7 @@ class Lowered:
 
 def lower(program: Program, options: Options) -> Lowered:
     """Run the CPU's passes on a copy of a program, from the axes level to the loops level."""
-    module = program.module.clone()
+    module = clone_op(program.module, {})
     target = options.target or "host"
     pipeline.run(
         pipeline.CPU_SCHEDULE,
@@ -66,6 +67,7 @@ def compile_program(program: Program, options: Options) -> CompiledProgram:
     """Lower a program, generate its code, and prepare its weights."""
     lowered = lower(program, options)
     code, messages = generate(lowered.module, options.threads)
+    dismantle(lowered.module)
     weights = prepared_weights(program, lowered, code, messages, options.threads)
     plan = Plan(
         function=_native_function(lowered.main, messages),

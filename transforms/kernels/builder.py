@@ -21,6 +21,7 @@ from ngraph.dialects.attributes import (
 from ngraph.dialects.symbolic.lengths import Length, variable
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import Array, DType
+from ngraph.support.third_party.xdsl_ops import append_op
 
 
 class BodyBuilder:
@@ -30,7 +31,7 @@ class BodyBuilder:
         self.block = block
 
     def add(self, op: Operation) -> SSAValue:
-        self.block.add_op(op)
+        append_op(self.block, op)
         return op.results[0]
 
     def read(self, tensor: SSAValue, indices: Sequence[Length]) -> SSAValue:
@@ -41,7 +42,7 @@ class BodyBuilder:
         return self.read(tensor, identity_indices(kernels.type_of(tensor).names))
 
     def write(self, value: SSAValue, tensor: SSAValue, indices: Sequence[Length]) -> None:
-        self.block.add_op(kernels.WriteOp.of(value, tensor, indices))
+        append_op(self.block, kernels.WriteOp.of(value, tensor, indices))
 
     def apply(self, function: str, operands: Sequence[SSAValue], dtype: DType) -> SSAValue:
         """Apply a scalar function, such as `add` or `exp`, whose result has type `dtype`."""
@@ -118,12 +119,12 @@ class BodyBuilder:
         if serial:
             properties["serial"] = UnitAttr()
         block = Block()
-        self.block.add_op(kernels.StageOp.create(properties=properties, regions=[Region(block)]))
+        append_op(self.block, kernels.StageOp.create(properties=properties, regions=[Region(block)]))
         return BodyBuilder(block)
 
     def end(self, *values: SSAValue) -> None:
         """End the block by yielding some values."""
-        self.block.add_op(kernels.YieldOp.create(operands=values))
+        append_op(self.block, kernels.YieldOp.create(operands=values))
 
     def _add_leaf(self, kind: type[Operation], value: Attribute, dtype: DType) -> SSAValue:
         return self.add(kind.create(result_types=[kernels.SCALAR_TYPES[dtype]], properties={"value": value}))

@@ -19,7 +19,7 @@ from ngraph.dialects.symbolic.lengths import (
     substitute,
     variable,
 )
-from ngraph.dialects.symbolic.ranges import Ranges, simplify, stays_below
+from ngraph.dialects.symbolic.ranges import Ranges, count_calls, simplify, stays_below
 from ngraph.transforms.kernels.analysis.axes import bound_names
 from ngraph.transforms.kernels.builder import BodyBuilder
 
@@ -98,7 +98,7 @@ def split_divided_axes(kernel: kernels.KernelOp) -> None:
 def _axis_splits(kernel: kernels.KernelOp) -> Iterator[_AxisSplit]:
     """Yield the splits that would remove a floordiv or a mod from one of a kernel's indices."""
     for op in body_ops(kernel):
-        for index in op.indices():
+        for index in filter(count_calls, op.indices()):
             for atom in atoms_within(index):
                 if atom.function in ("floordiv", "mod"):
                     dividend, divisor = atom.args

@@ -22,6 +22,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.functions import PREPARE, functions, name_attrs
 from ngraph.dialects.symbolic.lengths import size_hint
 from ngraph.dialects.walking import ops_of
+from ngraph.support.third_party.xdsl_ops import clone_op
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.costs import op_cost
 from ngraph.transforms.rewriting import LAYOUT, Pass, remove_dead_ops, rewrite
@@ -85,7 +86,7 @@ class HoistKernel(RewritePattern):
         if not self._can_hoist(op) or not self.budget.try_reserve(op):
             return
         inputs = op.inputs()
-        hoisted = op.clone({tensor: self._import(tensor) for tensor in inputs})
+        hoisted = clone_op(op, {tensor: self._import(tensor) for tensor in inputs})
         self.prepare.body.block.add_op(hoisted)
         weights = [self._new_weight(result, rewriter) for result in hoisted.results]
         rewriter.replace(op, [], weights)
@@ -110,7 +111,7 @@ class HoistKernel(RewritePattern):
         """Return the value in `@ng.prepare` of a weight or a constant, cloning its op there if need be."""
         if tensor not in self.in_prepare:
             assert isinstance(tensor.owner, _LEAF_OPS)
-            clone = tensor.owner.clone()
+            clone = clone_op(tensor.owner, {})
             self.prepare.body.block.add_op(clone)
             self.in_prepare[tensor] = clone.result
         return self.in_prepare[tensor]

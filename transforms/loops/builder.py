@@ -33,6 +33,7 @@ from ngraph.dialects.symbolic.lengths import (
 )
 from ngraph.support.dtypes import F16, DType
 from ngraph.support.targets import CACHE_LINE
+from ngraph.support.third_party.xdsl_ops import append_op, create_op
 from ngraph.transforms.loops import halves
 from ngraph.transforms.loops.values import INDEX, ValueBuilder
 
@@ -81,7 +82,7 @@ class LoopBuilder(ValueBuilder):
 
     def insert(self, op: Operation, *, constant: bool = False) -> None:
         depth = 0 if constant else self._depth
-        self._scopes[depth].block.add_op(op)
+        append_op(self._scopes[depth].block, op)
 
     @contextmanager
     def _at_depth(self, depth: int) -> Iterator[None]:
@@ -222,10 +223,10 @@ class LoopBuilder(ValueBuilder):
 
     def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
         kind = vector.StoreOp if isinstance(value.type, VectorType) else memref.StoreOp
-        self.insert(kind.create(operands=[value, memory, self.index(offset)]))
+        self.insert(create_op(kind, operands=[value, memory, self.index(offset)]))
 
     def prefetch(self, memory: SSAValue, offset: Length) -> None:
-        self.insert(loops.PrefetchOp.create(operands=[memory, self.index(offset)]))
+        self.insert(create_op(loops.PrefetchOp, operands=[memory, self.index(offset)]))
 
     def can_vectorize(self, memory: SSAValue, offset: Length, width: int, is_masked: bool) -> bool:
         """Tell whether `width` contiguous elements can be one load or store. On a CPU they always can."""
@@ -273,8 +274,8 @@ class LoopBuilder(ValueBuilder):
         block = Block(arg_types=[INDEX, *types])
         with self._inside(block):
             results = body(self.bind(block.args[0]), block.args[1:])
-            self.insert(scf.YieldOp.create(operands=results))
-        op = scf.ForOp.create(operands=[*limits, *carried], result_types=types, regions=[Region(block)])
+            self.insert(create_op(scf.YieldOp, operands=results))
+        op = create_op(scf.ForOp, operands=[*limits, *carried], result_types=types, regions=[Region(block)])
         if unroll:
             op.attributes[loops.UNROLL] = UnitAttr()
         self.insert(op)
@@ -296,13 +297,13 @@ class LoopBuilder(ValueBuilder):
         then_block = Block()
         with self._inside(then_block):
             values = then()
-            self.insert(scf.YieldOp.create(operands=values))
+            self.insert(create_op(scf.YieldOp, operands=values))
         else_block = Block()
         with self._inside(else_block):
-            self.insert(scf.YieldOp.create(operands=otherwise(values)))
+            self.insert(create_op(scf.YieldOp, operands=otherwise(values)))
         types = [value.type for value in values]
         regions = [Region(then_block), Region(else_block)]
-        op = scf.IfOp.create(operands=[condition], result_types=types, regions=regions)
+        op = create_op(scf.IfOp, operands=[condition], result_types=types, regions=regions)
         self.insert(op)
         return op.results
 
@@ -310,12 +311,12 @@ class LoopBuilder(ValueBuilder):
         """Build an `scf.while` that carries no values."""
         before = Block()
         with self._inside(before):
-            self.insert(scf.ConditionOp.create(operands=[condition()]))
+            self.insert(create_op(scf.ConditionOp, operands=[condition()]))
         after = Block()
         with self._inside(after):
             body()
-            self.insert(scf.YieldOp.create())
-        self.insert(scf.WhileOp.create(regions=[Region(before), Region(after)]))
+            self.insert(create_op(scf.YieldOp))
+        self.insert(create_op(scf.WhileOp, regions=[Region(before), Region(after)]))
 
     def parallel(self, count: Length, body: Callable[[Length], object]) -> None:
         """Build `count` tasks for the thread pool. `body` gets the task's number."""
@@ -323,4 +324,4 @@ class LoopBuilder(ValueBuilder):
         block = Block(arg_types=[INDEX])
         with self._inside_task(block):
             body(self.bind(block.args[0]))
-        self.insert(loops.ParallelOp.create(operands=[tasks], regions=[Region(block)]))
+        self.insert(create_op(loops.ParallelOp, operands=[tasks], regions=[Region(block)]))

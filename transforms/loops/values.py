@@ -8,7 +8,6 @@ import numpy as np
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    UNKNOWN_LOC,
     AnyFloat,
     BytesAttr,
     DenseArrayBase,
@@ -35,6 +34,7 @@ from ngraph.dialects.literals import Literal
 from ngraph.dialects.loops import element_of, width_of
 from ngraph.dialects.symbolic.lengths import cached
 from ngraph.support.dtypes import BOOL, F32, F64, HALVES, Array, DType
+from ngraph.support.third_party.xdsl_ops import create_op
 
 INDEX = IndexType()
 Operand = SSAValue | float
@@ -113,9 +113,7 @@ class ValueBuilder(ABC):
         **properties: Attribute,
     ) -> SSAValue:
         """Insert an op that has one result, of type `result`, and return that result."""
-        op = kind.create(
-            operands=operands, result_types=[result], properties=properties, location=UNKNOWN_LOC
-        )
+        op = create_op(kind, operands=operands, result_types=[result], properties=properties)
         self.insert(op)
         return op.results[0]
 
@@ -128,10 +126,10 @@ class ValueBuilder(ABC):
         op: Operation
         if isinstance(type, VectorType):
             scalar = self.constant(value, element_of(type))
-            op = vector.BroadcastOp.create(operands=[scalar], result_types=[type])
+            op = create_op(vector.BroadcastOp, operands=[scalar], result_types=[type])
         else:
             number = _number_attr(value, spelling, type)
-            op = arith.ConstantOp.create(result_types=[type], properties={"value": number})
+            op = create_op(arith.ConstantOp, result_types=[type], properties={"value": number})
         self.insert(op, constant=True)
         self._constants[key] = op.results[0]
         return op.results[0]

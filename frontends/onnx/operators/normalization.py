@@ -172,9 +172,12 @@ def batch_normalization(node: Node) -> Sequence[Expr | SSAValue]:
         raise Invalid("it gives the running mean and variance only with training_mode=1")
 
     def parameter(position: int) -> Expr:
-        if is_spatial:
-            return build.expr(per_channel(node, position, x))
-        return build.expr(build.reshape(node[position], shape_of(x)[1:]))
+        """Return an input with the axes that it has in x, so that it broadcasts by name."""
+        kept = slice(1, 2 if is_spatial else None)
+        values = node[position]
+        if is_spatial and shape_of(values) != shape_of(x)[kept]:
+            values = per_channel(node, position, x)
+        return build.named.expr(build.rename(build.reshape(values, shape_of(x)[kept]), names_of(x)[kept]))
 
     scale = parameter(1).cast(dtype).value
     bias = parameter(2).cast(dtype).value
@@ -184,12 +187,12 @@ def batch_normalization(node: Node) -> Sequence[Expr | SSAValue]:
     if not is_training:
         mean = running_mean.cast(dtype).value
         variance = running_variance.cast(dtype).value
-        return [normalization.batch_norm(build, x, mean, variance, scale, bias, _epsilon(node))]
+        return [normalization.batch_norm(build.named, x, mean, variance, scale, bias, _epsilon(node))]
 
     over = list(names_of(x)[:1])
     if is_spatial:
         over += names_of(x)[2:]
-    y = _standardize(node, x, over) * scale + bias
+    y = build.named.expr(_standardize(node, x, over).value) * scale + bias
     mean, variance = normalization.moments(build.named, x, over)
     new_mean = build.reshape(_moving_average(node, running_mean, mean), shape_of(node[3]))
     new_variance = build.reshape(_moving_average(node, running_variance, variance), shape_of(node[4]))

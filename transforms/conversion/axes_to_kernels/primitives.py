@@ -7,6 +7,7 @@ They use stages, which are loop nests inside a kernel's body.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatch
+from typing import TypeGuard
 
 from xdsl.ir import Operation, SSAValue
 
@@ -14,7 +15,7 @@ from ngraph.dialects import kernels, scalars
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
 from ngraph.dialects.diagnostics import error_at, location_prefix
-from ngraph.dialects.symbolic.lengths import Length, variable
+from ngraph.dialects.symbolic.lengths import Length, substitute, variable
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
 from ngraph.dialects.tensors import named_type
@@ -51,7 +52,19 @@ def row_major_type(type: axes.TensorType) -> kernels.TensorType:
 
 def read_by_name(body: BodyBuilder, tensor: SSAValue, indices: Indices | None = None) -> SSAValue:
     """Read one element. Each axis that is not in `indices` is indexed by the iteration axis of its name."""
-    return body.read(tensor, _full_index(tensor, indices))
+    at = _full_index(tensor, indices)
+    while _is_plain_view(view := tensor.owner):
+        point = dict(zip(view.type.names, at, strict=True))
+        tensor = view.x
+        at = [substitute(index, point) for index in _full_index(tensor, view.index_map())]
+    return body.read(tensor, at)
+
+
+def _is_plain_view(op: object) -> TypeGuard[axes.ViewOp]:
+    """Tell whether an op is a view that every reader can take as an index, so that it needs no kernel."""
+    if isinstance(op, axes.MergeOp):  # A merge of several axes would put divisions in the index.
+        return len(op.parts.data) < 2
+    return isinstance(op, axes.RenameOp | axes.ReorderOp | axes.BroadcastOp | axes.SplitOp)
 
 
 def _write_by_name(

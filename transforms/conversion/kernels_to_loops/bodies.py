@@ -11,8 +11,7 @@ An access is lowered by how its offset varies from lane to lane:
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from xdsl.dialects import arith, vector
@@ -152,20 +151,15 @@ class Point:
     def _lower_mix(self, op: kernels.MixOp) -> SSAValue:
         """Compute all the results of a mix into scratch memory, and return that memory.
 
-        A mix multiplies its body's values by small constant matrices. Its lengths are constants, so
-        `size_hint` gives them exactly.
+        A mix multiplies its body's values by a small constant matrix along each axis. Its lengths are
+        constants, so `size_hint` gives them exactly.
         """
+        lengths = [size_hint(length) for length in op.lengths.values()]
 
-        def inputs() -> Iterator[SSAValue]:
-            ranges = [range(size_hint(length)) for length in op.lengths.values()]
-            for positions in itertools.product(*ranges):
-                point = self.at(dict(zip(op.lengths, positions, strict=True)))
-                yield point.lower(op.body.ops)[0]
+        def input_at(positions: Sequence[Length]) -> SSAValue:
+            return self.at(dict(zip(op.lengths, positions, strict=True))).lower(op.body.ops)[0]
 
-        results = self.build.scratch(op.result.type, op.count * self.width)
-        for position, value in apply_matrices(self.build, op.matrices, inputs()):
-            self.build.store(self.build.broadcast(value, self.width), results, position * self.width)
-        return results
+        return apply_matrices(self.build, op.matrices, lengths, input_at, op.result.type, self.width)
 
     def _lower_pick(self, op: kernels.PickOp, results: SSAValue) -> SSAValue:
         """Load one result of a mix. They are scalars if the mix is outside the vector loop, else vectors."""

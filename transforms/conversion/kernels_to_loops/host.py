@@ -20,7 +20,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import NameAttr, NamesAttr
 from ngraph.dialects.diagnostics import error_at, location_prefix
-from ngraph.dialects.symbolic.lengths import Length, variable
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensors import MAX_MEASURED, NOT_A_LENGTH
 from ngraph.support.dtypes import NAMES, U8
 from ngraph.transforms.conversion.kernels_to_loops.cpu.attention import lower_attention
@@ -170,7 +170,7 @@ class FunctionLowering:
 
     def _lower_launch(self, op: kernels.LaunchOp) -> None:
         symbols = self.symbols[op.callee.string_value()]
-        lengths = [self.build.index(variable(symbol)) for symbol in symbols]
+        lengths = [self.build.index(op.value_of(symbol)) for symbol in symbols]
         buffers = [self.memory[tensor] for tensor in op.tensors]
         call = func.CallOp(op.callee, [*lengths, *buffers], [])
         call.location = op.location

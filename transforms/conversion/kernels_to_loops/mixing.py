@@ -8,34 +8,78 @@ Two rows of a matrix are mirrored if they differ only in some signs. They then s
 Mirrored columns likewise share the sum and the difference of their two inputs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects import arith, math
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
+from ngraph.dialects.loops import element_of
+from ngraph.dialects.symbolic.lengths import Length
+from ngraph.dialects.symbolic.ranges import delinearize, linearize
 from ngraph.support.dtypes import Array
-from ngraph.transforms.loops.values import ValueBuilder
+from ngraph.transforms.loops.builder import LoopBuilder
+from ngraph.transforms.loops.values import ValueBuilder, with_lanes
+
+Reader = Callable[[Sequence[Length]], SSAValue]
+"""A callback that builds the value at some position of an array."""
 
 
 def apply_matrices(
-    build: ValueBuilder, matrices: list[Array], values: Iterator[SSAValue]
-) -> Iterator[tuple[int, SSAValue]]:
-    """Multiply a row-major array of values by a matrix along each axis. Yield each position and its result.
+    build: LoopBuilder,
+    matrices: Sequence[Array],
+    lengths: Sequence[int],
+    read: Reader,
+    element: Attribute,
+    width: int,
+) -> SSAValue:
+    """Multiply an array by a matrix along each axis, and return the scratch memory that has the results.
 
-    Inputs are drawn, and results yielded, a line at a time, so that few values are live at once.
+    The last axis goes first. Each is a loop over the array's lines, in which one product is written out.
     """
-    if not matrices:
-        yield 0, next(values)
-        return
-    matrix, *inner_matrices = matrices
-    slices = [dict(apply_matrices(build, inner_matrices, values)) for _ in range(matrix.shape[1])]
-    slice_size = len(slices[0])
-    for position in slices[0]:
-        line = _matrix_times_vector(build, matrix, [each[position] for each in slices])
-        for row, value in enumerate(line):
-            yield row * slice_size + position, value
+    lengths = list(lengths)
+    for axis, matrix in reversed(list(enumerate(matrices))):
+        lengths[axis] = len(matrix)
+        results = _Scratch(build, build.scratch(element, prod(lengths) * width), tuple(lengths), width)
+        _transform_lines(build, matrix, axis, read, results)
+        read = results.load
+    return results.memory
+
+
+class _Scratch(NamedTuple):
+    """A row-major array of vectors in scratch memory."""
+
+    build: LoopBuilder
+    memory: SSAValue
+    shape: tuple[int, ...]
+    width: int
+
+    def load(self, position: Sequence[Length]) -> SSAValue:
+        type = with_lanes(element_of(self.memory.type), self.width)
+        return self.build.load(self.memory, linearize(position, self.shape) * self.width, type)
+
+    def store(self, value: SSAValue, position: Sequence[Length]) -> None:
+        vector = self.build.broadcast(value, self.width)
+        self.build.store(vector, self.memory, linearize(position, self.shape) * self.width)
+
+
+def _transform_lines(build: LoopBuilder, matrix: Array, axis: int, read: Reader, results: _Scratch) -> None:
+    other_lengths = results.shape[:axis] + results.shape[axis + 1 :]
+
+    def transform_line(number: Length) -> None:
+        others = delinearize(number, other_lengths)
+
+        def at(position: int) -> list[Length]:
+            return [*others[:axis], position, *others[axis:]]
+
+        inputs = [read(at(position)) for position in range(matrix.shape[1])]
+        for position, value in enumerate(_matrix_times_vector(build, matrix, inputs)):
+            results.store(value, at(position))
+
+    build.for_each(0, prod(other_lengths), transform_line)
 
 
 def _mirrored_pairs(vectors: Array, min_nonzero: int) -> list[tuple[int, int]]:

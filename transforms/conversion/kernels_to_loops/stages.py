@@ -27,6 +27,7 @@ from ngraph.dialects.symbolic.lengths import (
     size_hint,
     stride,
 )
+from ngraph.dialects.symbolic.ranges import upper_limit
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.cpu.scatters import Scatter
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, chunked_sum, for_each_vector
@@ -188,7 +189,7 @@ class StageLowering:
         """
         build = self.build
         total = work * count
-        is_short = isinstance(total, int) and total < STEPS_BETWEEN_POLLS
+        is_short = upper_limit(total) < STEPS_BETWEEN_POLLS
         # A GPU kernel cannot poll, and a step with no loop inside it is too small to carry the test.
         if not build.is_for_cpu or work == 1 or is_short:
             return

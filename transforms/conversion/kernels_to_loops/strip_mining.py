@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.scalars import LONGEST_SUM
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum, product, size_hint
-from ngraph.dialects.symbolic.ranges import delinearize
+from ngraph.dialects.symbolic.ranges import delinearize, upper_limit
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 
 
@@ -18,9 +18,13 @@ class Span(NamedTuple):
     steps: Length
 
 
+def _fits(steps: Length, size: Length) -> bool:
+    return isinstance(size, int) and upper_limit(steps) <= size
+
+
 def chunk(build: LoopBuilder, number: Length, size: Length, steps: Length) -> Span:
     """Cut a range of `steps` into chunks of `size`, and return chunk `number`. The last may be short."""
-    if isinstance(steps, int) and isinstance(size, int) and size >= steps:
+    if _fits(steps, size):
         return Span(0, steps)
     first = number * size
     if steps % size == 0:
@@ -39,7 +43,8 @@ def for_each_block(
 
     The blocks are numbered in one flat loop. With `parallel`, each is a task for the thread pool.
     """
-    counts = [ceildiv(total, size) for total, size in zip(steps, sizes, strict=True)]
+    pairs = zip(steps, sizes, strict=True)
+    counts = [1 if total != 0 and _fits(total, size) else ceildiv(total, size) for total, size in pairs]
 
     def block(flat_number: Length) -> None:
         numbers = [build.let(number) for number in delinearize(flat_number, counts)]
@@ -111,9 +116,9 @@ def chunked_sum(
     `combine` adds its partial sums to the running ones.
     """
     size = max(LONGEST_SUM // max(size_hint(terms_per_step), 1), 1)
+    if _fits(steps, size):
+        return accumulate(Span(0, steps), sums)
     if isinstance(steps, int):
-        if steps <= size:
-            return accumulate(Span(0, steps), sums)
         chunks = ceildiv(steps, size)
         size = ceildiv(steps, chunks)  # This evens out the chunks' lengths.
 

@@ -9,7 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ngraph.dialects import kernels
-from ngraph.dialects.symbolic.lengths import Length, is_symbol, names, product, size_hint, stride, variable
+from ngraph.dialects.symbolic.lengths import (
+    Length,
+    cached,
+    is_symbol,
+    names,
+    product,
+    size_hint,
+    stride,
+    variable,
+)
 from ngraph.dialects.symbolic.ranges import Ranges, delinearize, linearize
 
 
@@ -28,28 +37,37 @@ class Bijection:
         # An outlined kernel accesses flat buffers, which have no shape to cover.
         if not isinstance(type, kernels.TensorType):
             return None
-        axes_by_dimension = []
-        for index, length in zip(access.at.data, type.shape, strict=True):
-            axes = [name for name in ranges if name in names(index) and not is_symbol(name)]
-            # The index must count through its axes in mixed radix, so the largest stride is the slowest
-            # digit.
-            axes.sort(key=lambda name: -size_hint(stride(index, name) or 0))
-            extents = [ranges[name] for name in axes]
-            row_major_index = linearize([variable(name) for name in axes], extents)
-            if index != row_major_index or length != product(extents):
-                return None
-            axes_by_dimension.append(axes)
-        used = [name for axes in axes_by_dimension for name in axes]
-        skips_elements = len(set(used)) != len(used)  # An axis in two indices walks a diagonal.
-        repeats_elements = any(ranges[name] != 1 for name in ranges if name not in used)
-        if skips_elements or repeats_elements:
-            return None
-        return Bijection(ranges, axes_by_dimension)
+        axes_by_dimension = _axes_by_dimension(access.at.data, type.shape, tuple(ranges.items()))
+        return None if axes_by_dimension is None else Bijection(ranges, axes_by_dimension)
 
     def invert(self, indices: Sequence[Length]) -> dict[str, Length]:
         """Return the value of each iteration axis at which the access touches the element at `indices`."""
         point: dict[str, Length] = dict.fromkeys(self.ranges, 0)
         for index, axes in zip(indices, self.axes_by_dimension, strict=True):
-            positions = delinearize(index, [self.ranges[name] for name in axes])
-            point.update(zip(axes, positions, strict=True))
+            if len(axes) == 1:
+                point[axes[0]] = index
+            else:
+                point.update(zip(axes, delinearize(index, [self.ranges[name] for name in axes]), strict=True))
         return point
+
+
+@cached
+def _axes_by_dimension(
+    indices: tuple[Length, ...], shape: tuple[Length, ...], axis_lengths: tuple[tuple[str, Length], ...]
+) -> list[list[str]] | None:
+    """Return the axes that make up each index, or None unless the indices are a bijection onto the shape."""
+    ranges = dict(axis_lengths)
+    axes_by_dimension = []
+    for index, length in zip(indices, shape, strict=True):
+        axes = [name for name in ranges if name in names(index) and not is_symbol(name)]
+        # The index must count through its axes in mixed radix, so the largest stride is the slowest digit.
+        axes.sort(key=lambda name: -size_hint(stride(index, name) or 0))
+        extents = [ranges[name] for name in axes]
+        row_major_index = linearize([variable(name) for name in axes], extents)
+        if index != row_major_index or length != product(extents):
+            return None
+        axes_by_dimension.append(axes)
+    used = [name for axes in axes_by_dimension for name in axes]
+    skips_elements = len(set(used)) != len(used)  # An axis in two indices walks a diagonal.
+    repeats_elements = any(ranges[name] != 1 for name in ranges if name not in used)
+    return None if skips_elements or repeats_elements else axes_by_dimension

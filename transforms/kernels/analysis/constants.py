@@ -7,7 +7,6 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import names, size_hint
-from ngraph.dialects.walking import nested_ops
 
 SMALL_CONSTANT_ELEMENTS = 2**14
 """The size up to which a constant is worth storing, however little it was computed from."""
@@ -24,9 +23,8 @@ class Constants:
 
     def __init__(self, module: ModuleOp) -> None:
         self._ops: set[Operation] = set()
-        for op in nested_ops(module):
-            if not isinstance(op, kernels.BodyOp):
-                self.add_if_constant(op)
+        for op in kernels.host_ops(module):
+            self.add_if_constant(op)
 
     def add_if_constant(self, op: Operation) -> None:
         """Add an op to the set if it belongs there. Its producers must have been offered first."""
@@ -36,18 +34,20 @@ class Constants:
     def _is_constant(self, op: Operation) -> bool:
         if not isinstance(op, kernels.KernelOp):
             return isinstance(op, kernels.WeightOp | kernels.ConstantOp)
-        reads_only_constants = all(tensor in self for tensor in op.inputs())
-        return reads_only_constants and not kernels.symbols_in(op) and not _is_cheaper_to_recompute(op)
+        inputs = op.inputs()
+        if not all(tensor.owner in self._ops for tensor in inputs):
+            return False
+        return not kernels.symbols_in(op) and not _is_cheaper_to_recompute(op, inputs)
 
     def __contains__(self, item: Operation | SSAValue) -> bool:
         op = item.owner if isinstance(item, SSAValue) else item
         return op in self._ops
 
 
-def _is_cheaper_to_recompute(kernel: kernels.KernelOp) -> bool:
+def _is_cheaper_to_recompute(kernel: kernels.KernelOp, inputs: Iterable[SSAValue]) -> bool:
     """Tell whether a kernel makes a large result from small inputs, which is not worth storing."""
     output_elements = _count_elements(kernel.results)
-    input_elements = _count_elements(kernel.inputs())
+    input_elements = _count_elements(inputs)
     if output_elements <= max(input_elements, SMALL_CONSTANT_ELEMENTS):
         return False
     # An axis whose position is computed with is no broadcast. It may pick a field of a byte.

@@ -20,7 +20,8 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import fresh_name
 from ngraph.dialects.symbolic.lengths import Length, is_nonnegative, variable
 from ngraph.dialects.symbolic.ranges import Ranges, count_calls
-from ngraph.dialects.walking import nested_ops, ops_of
+from ngraph.dialects.walking import ops_of
+from ngraph.support.third_party.xdsl_ops import clone_op
 from ngraph.transforms.kernels.analysis.axes import bound_names
 from ngraph.transforms.kernels.analysis.bijections import Bijection
 from ngraph.transforms.kernels.analysis.costs import op_cost
@@ -112,8 +113,8 @@ class Producer:
     def keeps_indices_small(self, read: kernels.ReadOp) -> bool:
         """Tell whether inlining at a read would keep each index within `MAX_DIVISIONS`, by a rough bound."""
         own_indices = [index for op in self.kernel.body_ops() for index in op.indices()]
-        own_divisions = max((count_calls(index) for index in own_indices), default=0)
-        substituted_divisions = sum(count_calls(value) for value in self.point(read.at.data).values())
+        own_divisions = max(map(count_calls, own_indices), default=0)
+        substituted_divisions = sum(map(count_calls, self.point(read.at.data).values()))
         return (1 + own_divisions) * (1 + substituted_divisions) <= MAX_DIVISIONS
 
     def adds_no_work(self, trips: Length) -> bool:
@@ -179,11 +180,7 @@ class ProgramOrder:
     """The order of a module's kernels and of the ops around them, as it was when a pass began."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self._positions = {
-            op: position
-            for position, op in enumerate(nested_ops(module))
-            if not isinstance(op, kernels.BodyOp)
-        }
+        self._positions = {op: position for position, op in enumerate(kernels.host_ops(module))}
 
     def first_in_block(self, ops: Iterable[Operation], block: Block | None) -> Operation | None:
         """Return the first op of a block that is, or contains, one of some ops, or None if none does."""
@@ -229,15 +226,16 @@ def clone_ops(
     """
     assert isinstance(before, kernels.BodyOp)
     # The axes that the ops themselves bind are renamed, so that they do not collide with the other kernel's.
-    taken = bound_names(before)
     new_names: dict[str, str] = {}
-    for name in sorted(bound_names(source) - point.keys()):
-        new_names[name] = fresh_name(name, taken | set(new_names.values()))
+    if inner_names := sorted(bound_names(source) - point.keys()):
+        taken = bound_names(before)
+        for name in inner_names:
+            new_names[name] = fresh_name(name, taken | set(new_names.values()))
     axis_values = dict(point) | {name: variable(new_name) for name, new_name in new_names.items()}
 
     clones = dict(tensors or {})
     for op in ops:
-        clone = op.clone(clones) if op.regions else op.clone_without_regions(clones)
+        clone = clone_op(op, clones)
         for scope in ops_of(kernels.Scope, clone):
             scope.set_axes({new_names[name]: length for name, length in scope.axes.data})
         Rewriter.insert_op(clone, InsertPoint.before(before))

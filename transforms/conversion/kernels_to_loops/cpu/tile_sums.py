@@ -21,7 +21,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels, loops
 from ngraph.dialects.attributes import Axis, NamesAttr
-from ngraph.dialects.symbolic.lengths import Length, evaluate, minimum, names, product, size_hint, stride
+from ngraph.dialects.symbolic.lengths import Length, minimum, names, product, size_hint, stride
+from ngraph.dialects.symbolic.ranges import upper_limit
 from ngraph.support.dtypes import NAMES
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
@@ -73,7 +74,7 @@ class TileSums:
         self.padding_row: SSAValue | None = None
         """The padding that is read in place of a row that is out of bounds, if no branch skips it."""
         if is_guarded and not self.skips_taps:
-            length = evaluate(self.axes[-1].length, {}) * self.group
+            length = int(upper_limit(self.axes[-1].length)) * self.group
             padding = dense_attr(np.full(length, left.fill, left.dtype))
             self.padding_row = build.make(loops.DataOp, [], flat_memory(left.dtype), value=padding)
 

@@ -13,6 +13,7 @@ at a time into scratch memory, and adds that slab's products to the sums of all 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import isfinite
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
@@ -30,7 +31,7 @@ from ngraph.dialects.symbolic.lengths import (
     size_hint,
     stride,
 )
-from ngraph.dialects.symbolic.ranges import lane_step
+from ngraph.dialects.symbolic.ranges import lane_step, upper_limit
 from ngraph.support.dtypes import F16
 from ngraph.support.targets import CACHE_LINE
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
@@ -127,7 +128,7 @@ def _rows_stream_in_place(contraction: Contraction) -> bool:
     if step is None:
         return False
     # A row that is out of bounds is read from an array of padding, which has one group for each step.
-    return not left.bounds or (step in (0, contraction.group) and isinstance(inner.length, int))
+    return not left.bounds or (step in (0, contraction.group) and isfinite(upper_limit(inner.length)))
 
 
 def _panels_stream_in_place(kernel: kernels.KernelOp, contraction: Contraction) -> bool:
