@@ -123,6 +123,7 @@ view:
 bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
 	$(BENCH_VENV)/bin/python benchmarks/start_up.py
+	$(BENCH_VENV)/bin/python benchmarks/cold_start.py
 	$(BENCH_VENV)/bin/python benchmarks/bandwidth.py
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py

@@ -69,12 +69,17 @@ def start(engine: str, arguments: list[str], cache: Path) -> Start:
     return Start(end - launched, end - importing, kilobytes / 1024)
 
 
-def measure(name: str, args: argparse.Namespace, folder: Path) -> bool:
-    """Print a model's row, and tell whether it met its targets."""
-    feed = MODELS[name].feed(1)
+def arguments_for(model, folder: Path, threads: int) -> list[str]:
+    """Save a model's inputs in a folder, and return the arguments with which `start` runs it on them."""
+    feed = model.feed(1)
     for key, values in feed.items():
         np.save(folder / f"{key}.npy", values)
-    arguments = [str(MODELS[name].path()), str(folder), str(args.threads), *feed]
+    return [str(model.path()), str(folder), str(threads), *feed]
+
+
+def measure(name: str, args: argparse.Namespace, folder: Path) -> bool:
+    """Print a model's row, and tell whether it met its targets."""
+    arguments = arguments_for(MODELS[name], folder, args.threads)
     caches = [folder / f"cache{number}" for number in range(args.cold_rounds)]
     cold = statistics.median(start(NGRAPH, arguments, cache).from_import for cache in caches)
     rounds = [

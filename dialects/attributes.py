@@ -64,7 +64,7 @@ def fresh_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def as_axes(lengths: Mapping[str, Length]) -> tuple[Axis, ...]:
-    return tuple(Axis(name, length) for name, length in lengths.items())
+    return tuple(map(Axis._make, lengths.items()))
 
 
 class Bound(NamedTuple):
@@ -85,6 +85,9 @@ class Bound(NamedTuple):
 
 class TextAttr(SpacedOpaqueSyntaxAttribute, Data[T], Generic[T], metaclass=Nominal):
     """The base of an attribute that holds one Python value, and has a text form of its own."""
+
+    def __post_init__(self) -> None:
+        self.verify()  # xDSL's own also tests the class, which takes longer than making the attribute.
 
     def spelling(self) -> str:
         """Return the attribute's value as the IR writes it."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
 from ngraph.runtime.signature import Shapes
 from ngraph.sources import Source, as_path
+from ngraph.support.gc_pause import collection_paused
 from ngraph.support.platform.forks import forks_deferred
 from ngraph.support.progress import showing_progress
 from ngraph.support.settings import reuses_programs
@@ -64,7 +66,7 @@ def executable_for(
     example_inputs: object = None,
 ) -> Executable:
     """Do the work of `compile`, with options that have been checked, for a device's name or an open one."""
-    with showing_progress():
+    with collection_paused(), showing_progress():
         # The index maps a model's file to its cached CPU code. `reuses_programs` is false if the cache is
         # off, or if the passes must run to be verified or printed. A user's converter may have changed
         # though the file has not.
@@ -88,12 +90,12 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
 
     absolute_path = path.absolute()
 
-    def reload() -> Model:
-        """Read the file during some later call, by when the working directory may have changed."""
+    def read(file: Path) -> Model:
         from ngraph.loading import read_path
 
-        return read_path(absolute_path, outputs, shapes, str(path))
+        return read_path(file, outputs, shapes, str(path))
 
     # The path as it was given is part of the key, since the compiled code's messages quote it.
     request = repr((str(path), str(absolute_path), outputs, shapes))
-    return compile_file(request, options, lambda: _load(path, outputs, shapes), reload)
+    # A later call may read the file again, by when the working directory may have changed.
+    return compile_file(request, options, partial(read, path), partial(read, absolute_path))

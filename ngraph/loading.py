@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ngraph.dialects.text.io import decode
 from ngraph.file_formats import Format, detect_format, format_by_extension
 from ngraph.frontends.common.input_shapes import checked_shapes
-from ngraph.model import Model
 from ngraph.options import checked_outputs
 from ngraph.runtime.formats.mlir_file import load_text
 from ngraph.runtime.formats.ngraph_file import read_saved
@@ -24,6 +23,9 @@ from ngraph.support.cache.dependencies import open_recorded, record_file, record
 from ngraph.support.errors import ArgumentError, NGraphError
 from ngraph.support.files import read_bytes, refuse_placeholder_file
 from ngraph.support.platform.forks import forks_deferred
+
+if TYPE_CHECKING:
+    from ngraph.model import Model
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _PROTOBUF_CLASSES = {"ModelProto": Format.ONNX, "GraphDef": Format.TENSORFLOW}
@@ -46,6 +48,8 @@ def load(
     example_inputs: what to call a PyTorch module with: a tensor or an array, a tuple, or a dict by keyword.
         The module is read in eval mode, for any lengths that it takes.
     """
+    from ngraph.model import Model  # It brings the graph API, which compiling a file does not need.
+
     if example_inputs is not None and not is_torch_module(source):
         remedy = "wrap it in one" if callable(source) else "leave it out, and fix any lengths with shapes="
         raise ArgumentError(

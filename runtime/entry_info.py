@@ -10,6 +10,7 @@ from ngraph.dialects.diagnostics import location_prefix
 from ngraph.dialects.functions import result_names
 from ngraph.dialects.symbolic.lengths import Length, names
 from ngraph.dialects.tensor_axes import type_of
+from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
 from ngraph.runtime.program import Program
 
@@ -19,7 +20,7 @@ def footprint_of(function: func.FuncOp) -> Footprint:
     module = function.parent_op()
     assert module is not None
     computing = _computing_kernels(module)
-    callees = [op.callee.string_value() for op in function.walk() if isinstance(op, kernels.LaunchOp)]
+    callees = [op.callee.string_value() for op in ops_of(kernels.LaunchOp, function)]
     copies = [name for name in callees if name not in computing]
     buffers = [
         (kernels.type_of(alloc.result).nbytes, first, last)
@@ -35,7 +36,7 @@ def _computing_kernels(module: Operation) -> set[str]:
     """Return the names of the outlined kernels that do more than move data."""
     return {
         op.kernel.parent_op().sym_name.data  # type: ignore[union-attr]
-        for op in module.walk()
+        for op in nested_ops(module)
         # These ops apply a scalar function, index by data, and apply a linear map such as Winograd's. A stage
         # is an inner loop, which reduces if it has results and otherwise only writes.
         if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp)
@@ -66,7 +67,7 @@ def sizes_of(program: Program, interface: kernels.Interface) -> Sizes:
 def _describe_tensors(function: func.FuncOp, symbols: Collection[str]) -> dict[Length, str]:
     """Describe the first tensor of each size that depends only on `symbols`, with the op that makes it."""
     descriptions: dict[Length, str] = {}
-    for op in function.walk():
+    for op in nested_ops(function):
         for type in map(type_of, op.results):
             if type.size not in descriptions and names(type.size).issubset(symbols):
                 descriptions[type.size] = f"{type.brief()}, from {location_prefix(op)}{op.name}"

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import error_at, location_prefix
+from ngraph.dialects.digest import ir_digest
 from ngraph.dialects.functions import (
     CALL,
     WrittenInput,
@@ -20,7 +21,7 @@ from ngraph.dialects.functions import (
     written_inputs,
 )
 from ngraph.dialects.symbolic.lengths import Length, as_variable, names
-from ngraph.dialects.text.io import to_text
+from ngraph.dialects.walking import nested_ops
 from ngraph.runtime.memory import bytes_of
 from ngraph.runtime.shape_guards import Constraint, ShapeGuards
 from ngraph.runtime.signature import TensorSpec
@@ -50,6 +51,18 @@ class Program:
     """Whether the program fixes some dimensions that its model declares dynamic."""
     fallback: Program | None = None
     """A more general program, with the same weights and state, for inputs that a narrowed one rejects."""
+    origin: str | None = None
+    """A digest of the files that the program came from, if it was loaded only to be compiled once.
+
+    Nothing else can then see its weights, so the compiler may free them, or store them after it has returned.
+    """
+
+    def take_weights(self) -> dict[str, Array]:
+        """Return the weights in a new dict. A program that has an `origin` lets go of them."""
+        weights = dict(self.weights)
+        if self.origin and isinstance(self.weights, dict):
+            self.weights.clear()
+        return weights
 
     @property
     def function(self) -> func.FuncOp:
@@ -122,10 +135,12 @@ class Program:
 
     def digest(self) -> str:
         """Return a hash of all that decides the program's code and its prepared weights."""
+        if self.origin:
+            return self.origin
         # The ops' locations count, since they end up in the code's error messages.
-        locations = [location_prefix(op) for op in self.module.walk()]
+        locations = [location_prefix(op) for op in nested_ops(self.module)]
         weight_types = [(key, values.dtype.name, values.shape) for key, values in self.weights.items()]
         weights_digest = digest_of(map(bytes_of, self.weights.values()))
         return digest_of_value(
-            (to_text(self.module), locations, weight_types, len(self.state), weights_digest)
+            (ir_digest(self.module), locations, weight_types, len(self.state), weights_digest)
         )

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from ngraph.support.platform.forks import forks_deferred
 
@@ -19,4 +20,13 @@ def collection_paused() -> Iterator[None]:
             gc.disable()
             yield
         finally:
+            _skip_first_collection()
             gc.enable()
+
+
+@cache
+def _skip_first_collection() -> None:
+    """Move all objects to the oldest generation, once. Most are then the compiler's modules, which live on."""
+    if not gc.get_freeze_count():  # What the program itself has frozen must stay so.
+        gc.freeze()
+        gc.unfreeze()

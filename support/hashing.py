@@ -51,7 +51,9 @@ def digests_in_file(descriptor: int, spans: Sequence[Span]) -> list[str]:
         offsets = range(start, end, _CHUNK_BYTES)
         return digest_of(read_at(descriptor, offset, min(_CHUNK_BYTES, end - offset)) for offset in offsets)
 
-    is_large = sum(end - start for start, end in spans) > BLOCK_BYTES
-    # With 0 readers no thread is started, and this one does the hashing. One block is too little to share.
-    readers = min(default_threads(), _MAX_READERS) if is_large else 0
-    return map_in_threads(digest_span, spans, readers)
+    return map_in_threads(digest_span, spans, readers_for(sum(end - start for start, end in spans)))
+
+
+def readers_for(size: int) -> int:
+    """Return the threads to start for reading some bytes. One block is too little to share, and gets none."""
+    return min(default_threads(), _MAX_READERS) if size > BLOCK_BYTES else 0

@@ -76,7 +76,12 @@ def cache_bytes() -> int:
 
 def reuses_programs() -> bool:
     """Tell whether compiled programs may come from the cache. To verify or print passes, they must run."""
-    return cache_bytes() > 0 and not verifies_each_pass() and not is_debugging(Debug.SCHEDULES)
+    return cache_bytes() > 0 and not shows_passes()
+
+
+def shows_passes() -> bool:
+    """Tell whether the IR that passes leave is to be verified or printed."""
+    return verifies_each_pass() or is_debugging(Debug.SCHEDULES)
 
 
 def emulator_options() -> set[str]:

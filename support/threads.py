@@ -4,14 +4,34 @@ A `ThreadPoolExecutor` would not do: it fails at a limit on threads or once the 
 every fork takes its lock.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from threading import Thread
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+QUICK_SWITCH_SECONDS = 1e-4
+
+
+@contextmanager
+def quick_switching() -> Iterator[None]:
+    """Hand over the GIL promptly, to threads that need it only between their calls of native code.
+
+    By default each would wait 5 ms for a thread that is running Python.
+    """
+    usual = sys.getswitchinterval()
+    if usual <= 2 * QUICK_SWITCH_SECONDS:  # Another thread has done so, and will undo it.
+        yield
+        return
+    try:
+        sys.setswitchinterval(QUICK_SWITCH_SECONDS)
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item], most: int) -> list[_Result]:

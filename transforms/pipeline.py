@@ -41,6 +41,7 @@ from ngraph.transforms.conversion.kernels_to_loops import KernelsToLoops
 from ngraph.transforms.kernels.cpu.fuse_attention import FuseAttention
 from ngraph.transforms.kernels.cpu.merge_similar import MergeSimilarKernels
 from ngraph.transforms.kernels.cpu.parallelize import Parallelize
+from ngraph.transforms.kernels.cpu.split_preparation import SplitPreparation
 from ngraph.transforms.kernels.cpu.tile import Tile
 from ngraph.transforms.kernels.cpu.vectorize import Vectorize
 from ngraph.transforms.kernels.cpu.winograd import Winograd
@@ -104,8 +105,8 @@ CPU_LAYOUT: Passes = [
     Tile,
     *LAY_OUT,
 ]
-CPU_SCHEDULE: Passes = [*CPU_LAYOUT, *OUTLINE, Vectorize, Parallelize, PlanArena]
-CPU_LOOPS: Passes = [MergeSimilarKernels, KernelsToLoops, ExpandMath]
+CPU_SCHEDULE: Passes = [*CPU_LAYOUT, SplitPreparation, *OUTLINE, Vectorize, Parallelize, PlanArena]
+CPU_LOOPS: Passes = [KernelsToLoops, ExpandMath]
 
 # A GPU, in the same three stages.
 GPU_LAYOUT: Passes = [*SIMPLIFY, AxesToKernels, *FUSE, SplitReductions, TileBlocks, *LAY_OUT]
@@ -211,7 +212,7 @@ class CpuPipeline(Pipeline):
     """All the passes for a CPU. They leave loops, which `-t llvm` and `-t asm` translate."""
 
     name = "cpu-pipeline"
-    passes = (*CPU_SCHEDULE, *CPU_LOOPS)
+    passes = (*CPU_SCHEDULE, MergeSimilarKernels, *CPU_LOOPS)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from ngraph.dialects.tensor_axes import PLACEMENT, GradOp
 from ngraph.dialects.tensors import NamedTensorType
 from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.support.third_party.xdsl import HookedWalker, matched_op_type, ops_in
+from ngraph.support.third_party.xdsl_ops import dismantle
 
 
 class Level(NamedTuple):
@@ -99,7 +100,11 @@ def rewrite(
     inner_first: visit the ops in a region before the op that holds it.
     into_kernels: also visit the bodies of kernels, which hold most of the layout level's ops.
     """
-    _Walker(patterns, repeat, reverse, inner_first, into_kernels).rewrite_module(module)
+    walker = _Walker(patterns, repeat, reverse, inner_first, into_kernels)
+    walker.rewrite_module(module)
+    walker.listener = PatternRewriterListener()  # It refers to the walker, and through that to the patterns.
+    while walker.erased:
+        dismantle(walker.erased.pop())
 
 
 def remove_dead_ops(module: ModuleOp) -> None:
@@ -132,12 +137,16 @@ class _Walker(HookedWalker):
         inner_first: bool,
         into_kernels: bool,
     ) -> None:
+        self.erased: list[Operation] = []
         super().__init__(
             GreedyRewritePatternApplier(list(patterns)),
             apply_recursively=repeat,
             walk_reverse=reverse,
             walk_regions_first=inner_first,
-            listener=PatternRewriterListener(operation_insertion_handler=[self._inherit_origin]),
+            listener=PatternRewriterListener(
+                operation_insertion_handler=[self._inherit_origin],
+                operation_removal_handler=[self.erased.append],
+            ),
         )
 
         @cache

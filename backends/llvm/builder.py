@@ -17,6 +17,7 @@ Value: TypeAlias = Any
 Body: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """A callback that builds a loop's body from its counter and carried values, and returns the next values."""
 
+I1 = ir.IntType(1)
 I8 = ir.IntType(8)
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
@@ -70,6 +71,10 @@ def _typed(value: Value) -> str:
     return f"{value.type} {value.get_reference()}"
 
 
+def _incoming(value: Value, block: Value) -> str:
+    return f"[{value.get_reference()}, {block.get_reference()}]"
+
+
 @cache
 def _undefined(type: Value) -> Value:
     return ir.Constant(type, ir.Undefined)
@@ -100,6 +105,23 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def binary(self, name: str, a: Value, b: Value) -> Value:
         """Insert a binary instruction, such as `fadd`."""
         return insert_text(self, a.type, f"{name} {_typed(a)}, {b.get_reference()}")
+
+    def add(self, a: Value, b: Value, flags: Sequence[str] = ()) -> Value:
+        return self.binary(" ".join(["add", *flags]), a, b)
+
+    def mul(self, a: Value, b: Value) -> Value:
+        return self.binary("mul", a, b)
+
+    def compare(self, predicate: str, a: Value, b: Value) -> Value:
+        """Compare integers or floats by one of LLVM's predicates, such as "ult" or "oeq"."""
+        type = ir.VectorType(I1, a.type.count) if isinstance(a.type, ir.VectorType) else I1
+        kind = "fcmp" if is_float(a.type) else "icmp"
+        return insert_text(self, type, f"{kind} {predicate} {_typed(a)}, {b.get_reference()}")
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return insert_text(
+            self, if_true.type, f"select {_typed(condition)}, {_typed(if_true)}, {_typed(if_false)}"
+        )
 
     def shuffle(self, a: Value, b: Value, lanes: Iterable[int]) -> Value:
         """Return a vector of the given lanes, which are numbered through `a` and then through `b`."""
@@ -146,7 +168,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         function = self.module.globals.get(name)
         if function is None:
             function = ir.Function(self.module, ir.FunctionType(result, [x.type for x in arguments]), name)
-        listed = ", ".join(_typed(argument) for argument in arguments)
+        listed = ", ".join(map(_typed, arguments))
         return insert_text(self, result, f"call {result} {function.get_reference()}({listed})")
 
     def intrinsic(
@@ -184,30 +206,29 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if always_runs:
             self.branch(top)
         else:
-            self.cbranch(self.icmp_signed("<", start, stop), top, after)
+            self.cbranch(self.compare("slt", start, stop), top, after)
 
         self.position_at_end(top)
-        phis = [self.phi(x.type) for x in (start, *carried)]
+        phis = [self._phi([(x, before)]) for x in (start, *carried)]
         counter, *current = phis
         results = body(counter, current)
         next_counter = self.add(counter, step, flags=["nsw"])
         bottom = self.block
-        for phi, first, later in zip(phis, (start, *carried), (next_counter, *results), strict=True):
-            phi.add_incoming(first, before)
-            phi.add_incoming(later, bottom)
-        self.cbranch(self.icmp_signed("<", next_counter, stop), top, after)
+        for phi, later in zip(phis, (next_counter, *results), strict=True):
+            phi.text += f", {_incoming(later, bottom)}"
+        self.cbranch(self.compare("slt", next_counter, stop), top, after)
 
         self.position_at_end(after)
         return results if always_runs else self.merge([(carried, before), (results, bottom)])
 
     def merge(self, incoming: Sequence[tuple[Sequence[Value], Value]]) -> list[Value]:
         """Return phis that merge some values, given as a pair of values and block for each predecessor."""
-        first_values, _ = incoming[0]
-        phis = [self.phi(x.type) for x in first_values]
-        for values, block in incoming:
-            for phi, value in zip(phis, values, strict=True):
-                phi.add_incoming(value, block)
-        return phis
+        lists, blocks = zip(*incoming, strict=True)
+        return [self._phi(list(zip(values, blocks, strict=True))) for values in zip(*lists, strict=True)]
+
+    def _phi(self, incoming: Sequence[tuple[Value, Value]]) -> Value:
+        type = incoming[0][0].type
+        return insert_text(self, type, f"phi {type} {', '.join([_incoming(*pair) for pair in incoming])}")
 
     # Memory.
 

@@ -1,4 +1,4 @@
-"""Translating a loops-level module to LLVM IR: how each function is declared, and which source it goes in.
+"""Translating a loops-level module to LLVM IR: how each function is declared.
 
 An entry function becomes `i32 (ptr context, ptr slots)`. The slots hold its parameters, 8 bytes each,
 and it returns the context's status. Any other function takes the context and then its own parameters.
@@ -7,8 +7,7 @@ A private function with a result, such as a polynomial from `expand-math`, is in
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -16,12 +15,13 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ngraph.backends.llvm.builder import I32, POINTER, VOID, Value, llvm_type
-from ngraph.backends.llvm.functions import FunctionEmitter, define
+from ngraph.backends.llvm.functions import FunctionEmitter, define, symbol_name
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.functions import functions_by_name, is_entry
-from ngraph.dialects.walking import nested_ops, ops_of
+from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target
+from ngraph.support.third_party.llvmlite import take_text
 from ngraph.transforms.rewriting import LOOPS, check_level
 
 
@@ -34,62 +34,40 @@ class Emitted:
     """The error message for each positive status, from 1 upwards."""
 
 
-def symbol_name(function: str) -> str:
-    """Return a function's linker symbol. The prefix keeps a function called `exp` apart from libm's."""
-    escaped = (c if c.isascii() and (c.isalnum() or c in "_.") else f"${ord(c):x}$" for c in function)
-    return "ngraph." + "".join(escaped)
-
-
 def emit(module: ModuleOp, target: Target, only: Collection[str] = ()) -> Emitted:
     """Translate a module to one source. `only` names the entry functions that are wanted, if not all are."""
     messages: list[str] = []
-    (source,) = emit_parts(module, target, messages, math.inf, only)
-    return Emitted(source, messages)
+    return Emitted(emit_functions(functions_to_emit(module, only), target, messages), messages)
 
 
-def emit_parts(
-    module: ModuleOp, target: Target, messages: list[str], size: float, only: Collection[str] = ()
-) -> Iterator[str]:
-    """Yield sources of about `size` ops each, which can be compiled separately and linked.
-
-    The message of each check is added to `messages`. `only` is as for `emit`.
-    """
+def functions_to_emit(module: ModuleOp, only: Collection[str] = ()) -> list[func.FuncOp]:
+    """Return a loops-level module's functions, or `only` some entry functions and all that they call."""
     check_level(module, LOOPS, "the LLVM back end")
     by_name = functions_by_name(module)
-    functions = _reachable_from(only, by_name) if only else list(by_name.values())
-    callees = {}
-    op_counts = {}
-    for function in functions:
-        ops = nested_ops(function)
-        callees[function] = [by_name[op.callee.string_value()] for op in ops if type(op) is func.CallOp]
-        op_counts[function] = 1 + len(ops)
+    return _reachable_from(only, by_name) if only else list(by_name.values())
 
-    # A long entry function gets a source to itself and is not optimised. It only makes calls, and LLVM would
-    # take quadratic time to allocate its registers.
-    long_entries = [f for f in functions if is_entry(f) and op_counts[f] + len(f.args) > size]
-    others = [f for f in functions if f not in long_entries]
-    if size != math.inf:
-        others = [f for f in others if not _is_inlined(f)]  # Each part gets a copy of those that it calls.
-    parts = [[entry] for entry in long_entries] + _split(others, op_counts, size)
 
-    for part in parts:
-        _add_inlined_callees(part, callees)
-        output = ir.Module()
-        output.triple = target.triple
-        used = list(part)
-        for function in part:
-            used += callees[function]
-        is_linked = len(parts) > 1
-        declared = {f.sym_name.data: _declare(output, f, is_linked) for f in dict.fromkeys(used)}
-        for function in part:
-            definition = declared[function.sym_name.data]
-            if function in long_entries:
-                definition.attributes.add("noinline")
-                definition.attributes.add("optnone")
-            context = definition.args[0]
-            emitter = FunctionEmitter(definition, target, context, declared, messages, is_entry(function))
-            emitter.emit_function(function)
-        yield str(output)
+def emit_functions(
+    functions: Sequence[func.FuncOp],
+    target: Target,
+    messages: list[str],
+    is_part: bool = False,
+    is_optimized: bool = True,
+) -> str:
+    """Translate some functions to a source, and add the message of each check to `messages`.
+
+    A part of a program is linked with other parts, which may call its kernels, as it may theirs.
+    """
+    output = ir.Module()
+    output.triple = target.triple
+    definitions = [_declare(output, function, is_part) for function in functions]
+    for function, definition in zip(functions, definitions, strict=True):
+        if not is_optimized:
+            definition.attributes.add("noinline")
+            definition.attributes.add("optnone")
+        emitter = FunctionEmitter(definition, target, definition.args[0], messages, is_entry(function))
+        emitter.emit_function(function)
+    return take_text(output)
 
 
 def _reachable_from(entries: Collection[str], by_name: Mapping[str, func.FuncOp]) -> list[func.FuncOp]:
@@ -105,35 +83,12 @@ def _reachable_from(entries: Collection[str], by_name: Mapping[str, func.FuncOp]
     return [function for name, function in by_name.items() if name in reached]
 
 
-def _split(
-    functions: list[func.FuncOp], op_counts: Mapping[func.FuncOp, int], size: float
-) -> list[list[func.FuncOp]]:
-    """Split functions into consecutive parts, starting a new part whenever one has reached `size` ops."""
-    parts: list[list[func.FuncOp]] = [[]]
-    ops_in_part = 0
-    for function in functions:
-        if ops_in_part >= size:
-            parts.append([])
-            ops_in_part = 0
-        parts[-1].append(function)
-        ops_in_part += op_counts[function]
-    return parts
-
-
-def _add_inlined_callees(part: list[func.FuncOp], callees: Mapping[func.FuncOp, list[func.FuncOp]]) -> None:
-    """Append the functions that are inlined into a part. The loop goes on to visit those that it appends."""
-    for function in part:
-        for callee in callees[function]:
-            if _is_inlined(callee) and callee not in part:
-                part.append(callee)
-
-
-def _is_inlined(function: func.FuncOp) -> bool:
+def is_inlined(function: func.FuncOp) -> bool:
     return bool(function.function_type.outputs.data) and not is_entry(function)
 
 
-def _declare(output: Value, function: func.FuncOp, is_linked: bool) -> Value:
-    """Add a function, still without its body, to an LLVM module. `is_linked` says that there are others."""
+def _declare(output: Value, function: func.FuncOp, is_part: bool) -> Value:
+    """Add a function, still without its body, to an LLVM module. `is_part` says that there are others."""
     outputs = function.function_type.outputs.data
     max_results = 0 if is_entry(function) else 1
     if len(outputs) > max_results:
@@ -147,8 +102,8 @@ def _declare(output: Value, function: func.FuncOp, is_linked: bool) -> Value:
     except Unsupported as missing:
         raise missing.at(function, "LLVM") from None
     # A kernel may be called from another source, but each source has its own copy of an inlined function.
-    linkage = "hidden" if is_linked and not _is_inlined(function) else "internal"
+    linkage = "hidden" if is_part and not is_inlined(function) else "internal"
     declaration = define(output, name, result, [POINTER, *parameters], linkage)
-    if _is_inlined(function):
+    if is_inlined(function):
         declaration.attributes.add("alwaysinline")
     return declaration

@@ -1,7 +1,7 @@
 """Translating one loops-level function to LLVM IR.
 
 This file handles control flow, and the ops that use the call's context. The other ops are in the table of
-instructions.py. A failure sets the context's status, which each caller tests after a call.
+instructions.py. A failure sets the context's status, and later kernels then return at once.
 
 The passes make three kinds of function. An entry function is the host program: it reserves the arenas (the
 call's working memory) and calls kernels. A kernel has no result, and calls only math functions. A math
@@ -10,10 +10,10 @@ function, from `expand-math`, is pure arithmetic with one result. This file reli
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from llvmlite import ir
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import arith, func, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value, element_bytes, llvm_type
@@ -25,13 +25,21 @@ from ngraph.dialects import loops
 from ngraph.dialects.symbolic.lengths import ceildiv
 from ngraph.dialects.walking import nested_ops
 from ngraph.support.targets import CACHE_LINE, Target
+from ngraph.support.third_party.xdsl import ops_in
 
 MAX_STACK_ARRAY_BYTES = 2**13
 """The largest array that goes on the stack. A larger one goes in the thread's scratch memory."""
 _TERMINATORS = frozenset([scf.YieldOp, scf.ConditionOp, func.ReturnOp])
+_ARGUMENT_OPS = frozenset([loops.ViewOp, loops.DataOp, arith.AddiOp, arith.MuliOp])
 # Two special values of the context's `due`, which is the time of the next poll for signals.
 _NOT_YET_POLLED = 0
 _NEVER_POLL = -1
+
+
+def symbol_name(function: str) -> str:
+    """Return a function's linker symbol. The prefix keeps a function called `exp` apart from libm's."""
+    escaped = (c if c.isascii() and (c.isalnum() or c in "_.") else f"${ord(c):x}$" for c in function)
+    return "ngraph." + "".join(escaped)
 
 
 def define(output: Value, name: str, result: Value, parameters: Sequence[Value], linkage: str) -> Value:
@@ -45,8 +53,7 @@ def define(output: Value, name: str, result: Value, parameters: Sequence[Value],
 class FunctionEmitter:
     """The state of filling in one LLVM function.
 
-    `callees` has the LLVM function for each name that it may call. `messages` is shared by the whole module,
-    and a failed check's status is its message's position there, from 1.
+    `messages` is shared by the whole module, and a failed check's status is its message's position there, from 1.
     """
 
     def __init__(
@@ -54,14 +61,12 @@ class FunctionEmitter:
         function: Value,
         target: Target,
         context: Value,
-        callees: Mapping[str, Value],
         messages: list[str],
         is_entry: bool,
     ) -> None:
         self.build = Builder(function.append_basic_block("entry"))
         self.target = target
         self.context = context
-        self.callees = callees
         self.messages = messages
         self.is_entry = is_entry
         self.values: dict[SSAValue, Value] = {}
@@ -75,6 +80,8 @@ class FunctionEmitter:
             self._set_status(0)
             self.build.store(I64(_NOT_YET_POLLED), self._context_field("due"))
             parameters = self._load_parameters(function, slots=parameters[0])
+        elif not function.function_type.outputs.data:
+            self._return_if_failed()  # This is a kernel, and its caller has not tested the one before it.
         if results := self._emit_block(function.body.block, parameters):
             self.build.ret(*results)
         else:
@@ -87,12 +94,14 @@ class FunctionEmitter:
             types = [llvm_type(arg.type) for arg in function.args]
         except Unsupported as missing:
             raise missing.at(function, "LLVM") from None
-        return [build.load(build.address(slots, I64(i), I64), typ=type) for i, type in enumerate(types)]
+        return [
+            build.read(build.address(slots, I64(i), I64), type, alignment=8) for i, type in enumerate(types)
+        ]
 
     def _emit_block(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
         """Emit a block's ops, and return the operands of its terminator."""
         self.values.update(zip(block.args, arguments, strict=True))
-        for op in block.ops:
+        for op in ops_in(block):
             operands = [self.values[x] for x in op.operands]
             if type(op) in _TERMINATORS:
                 return operands
@@ -209,14 +218,18 @@ class FunctionEmitter:
         build.position_at_end(after)
 
     def _emit_call(self, op: func.CallOp, operands: list[Value]) -> Sequence[Value]:
-        callee = self.callees[op.callee.string_value()]
+        name = symbol_name(op.callee.string_value())
+        if name not in self.build.module.globals:  # The kernel is in another part of the program.
+            define(self.build.module, name, VOID, [x.type for x in (self.context, *operands)], "hidden")
+        callee = self.build.module.globals[name]
         is_entry_function = not callee.linkage
         if is_entry_function:
             raise Unsupported("a call to a function that is not private")
-        result = self.build.call(callee, [self.context, *operands])
+        result = self.build.external(name, callee.return_value.type, [self.context, *operands])
         if op.results:  # This is a math function, which cannot fail, so the status needs no test.
             return [result]
-        self._return_if_failed()
+        if not _is_followed_by_call(op):
+            self._return_if_failed()
         return []
 
     def _emit_parallel(self, op: loops.ParallelOp, count: Value) -> None:
@@ -239,7 +252,7 @@ class FunctionEmitter:
         name = build.module.get_unique_name(f"{build.function.name}.task")
         task = define(build.module, name, VOID, [POINTER, POINTER, I64], "internal")
         task_captures, task_scratch, task_number = task.args
-        emitter = FunctionEmitter(task, self.target, None, self.callees, self.messages, is_entry=False)
+        emitter = FunctionEmitter(task, self.target, None, self.messages, is_entry=False)
         emitter.context, *loaded = _load_struct(emitter.build, task_captures, layout)
         emitter.values = outer_values | dict(zip(captured, loaded, strict=True))
         emitter.task_scratch = task_scratch
@@ -297,7 +310,7 @@ class FunctionEmitter:
         """Set the status if the condition holds. An entry function then returns, and a kernel runs on.
 
         Running on is safe, because a kernel's only checks are of indices, and its code already branches
-        around the access that a bad index would make. The host program returns as soon as the kernel does.
+        around the access that a bad index would make. No later kernel runs.
         """
         with self.build.if_then(condition, likely=False):
             self._set_status(status)
@@ -318,6 +331,15 @@ class FunctionEmitter:
             self.build.ret_void()
         else:
             self.build.ret(ir.Constant(type, None))
+
+
+def _is_followed_by_call(op: Operation) -> bool:
+    """Tell whether the next op that does more than compute an argument is a call."""
+    following = op.next_op
+    while type(following) in _ARGUMENT_OPS:
+        assert following is not None
+        following = following.next_op
+    return type(following) is func.CallOp and not following.results
 
 
 def _struct_field(build: Builder, struct: Value, layout: Value, position: int) -> Value:

@@ -52,12 +52,7 @@ def _constant(build: Builder, op: arith.ConstantOp) -> Value:
 
 
 def _compare(build: Builder, op: loops.CompareOp, a: Value, b: Value) -> Value:
-    predicate = op.predicate.data
-    if is_float(a.type):
-        method = build.fcmp_unordered if predicate.startswith("u") else build.fcmp_ordered
-    else:
-        method = build.icmp_unsigned if predicate.startswith("u") else build.icmp_signed
-    return method(op.relation, a, b)
+    return build.compare(op.predicate.data, a, b)
 
 
 def _convert(build: Builder, op: loops.ConvertOp, x: Value) -> Value:

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from ngraph.backends.llvm.locking import using_llvm
 from ngraph.support.targets import Target
 from ngraph.support.third_party.llvmlite import emit_object_unlocked
-from ngraph.support.threads import map_in_threads
+from ngraph.support.threads import map_in_threads, quick_switching
 
 _Code = TypeVar("_Code")
 
@@ -37,12 +37,12 @@ def _inline(module: Any, machine: Any) -> None:
 
 
 def _optimization_level(module: Any) -> int:
-    """Return the code generator's level for a module: 0 if all its functions are `optnone`, and else 1.
+    """Return the code generator's level for a module: 0 if its functions are `optnone`, and else 1.
 
     `optnone` alone would leave the slow register allocator on. Level 2 would add only a second scheduling.
     """
-    defined = (function for function in module.functions if not function.is_declaration)
-    return 0 if all(b"optnone" in b" ".join(function.attributes) for function in defined) else 1
+    first = next((function for function in module.functions if not function.is_declaration), None)
+    return 0 if first is not None and b"optnone" in b" ".join(first.attributes) else 1
 
 
 def _compile(
@@ -96,7 +96,7 @@ def to_library_object(sources: Sequence[str], target: Target, exports: Collectio
 
 def to_objects(sources: Iterable[str], target: Target, threads: int) -> list[bytes]:
     """Compile each source to an object on other threads, while this one draws the next from `sources`."""
-    with using_llvm():
+    with using_llvm(), quick_switching():
         _llvm_target(target.triple)  # LLVM must be initialised before the threads start.
         return map_in_threads(lambda source: _compile(source, target, emit_object_unlocked), sources, threads)
 

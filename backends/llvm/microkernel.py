@@ -22,7 +22,7 @@ from ngraph.support.targets import CACHE_LINE, Target
 
 TERMS_PER_PREFETCH = 4
 """The number of terms in which one term's columns of the next panel are prefetched."""
-MIN_PRODUCTS_PER_STEP = int(__import__("os").environ.get("MP", 20))
+MIN_PRODUCTS_PER_STEP = 20
 """The multiply-adds that hide a loop's own instructions. More would only take longer to compile."""
 
 

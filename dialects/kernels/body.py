@@ -123,7 +123,7 @@ class Scope(Op):
     @property
     def volume(self) -> Length:
         """The number of points in the iteration space."""
-        return product(self.lengths.values())
+        return product([length for _, length in self.axes.data])
 
     def set_axes(self, lengths: Ranges) -> None:
         self.axes = AxesAttr(as_axes(lengths))

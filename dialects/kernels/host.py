@@ -18,7 +18,7 @@ from ngraph.dialects.attributes import AxesAttr, LengthAttr, LiteralAttr
 from ngraph.dialects.kernels.body import BodyOp, Scope
 from ngraph.dialects.kernels.control import RepeatOp
 from ngraph.dialects.kernels.types import BufferType, TensorType, dtype_of, type_of
-from ngraph.dialects.symbolic.lengths import MAX_SYMBOL, Length, symbols, variable
+from ngraph.dialects.symbolic.lengths import MAX_SYMBOL, Length, as_variable, symbols, variable
 from ngraph.dialects.tensors import MeasureOpBase, NamedTensorType, PrintOpBase, check_length, check_literal
 from ngraph.dialects.text.syntax import Op, syntax
 from ngraph.dialects.walking import nested_ops
@@ -193,8 +193,9 @@ class LaunchOp(Op):
         if callee.function_type.inputs.data != tuple(BufferType(dtype_of(x)) for x in self.tensors):
             raise VerifyException(f"{self.callee} does not take one buffer for each of these tensors")
         for name, value in self.parameters.data if self.parameters else ():
-            if not isinstance(value, int) or not 0 <= value <= MAX_SYMBOL:
-                raise VerifyException(f"the parameter '{name}' must be a number from 0 to 2**48")
+            check_length(value)
+            if not as_variable(value) and not (isinstance(value, int) and 0 <= value <= MAX_SYMBOL):
+                raise VerifyException(f"the parameter '{name}' must be a symbol, or a number from 0 to 2**48")
 
 
 def host_ops(root: Operation) -> list[Operation]:
@@ -228,6 +229,8 @@ def symbols_in(root: Operation) -> list[str]:
 def _lengths_of(op: Operation) -> list[Length]:
     """Return the lengths in a host op's properties, and in the types of the values that it defines."""
     lengths = [value.data for value in op.properties.values() if isinstance(value, LengthAttr)]
+    if isinstance(op, LaunchOp) and op.parameters:
+        lengths += [value for _, value in op.parameters.data]
     values: list[SSAValue] = list(op.results)
     for region in op.regions:
         values += [arg for block in region.blocks for arg in block.args]

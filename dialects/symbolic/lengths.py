@@ -47,6 +47,8 @@ LARGE_DIVISOR = 8 * LENGTH_HINT
 DIVISIONS = ("floordiv", "mod")
 """The two functions that are written between their operands, and whose second operand is a divisor."""
 
+_NO_NAMES: frozenset[str] = frozenset()
+
 cached = lru_cache(2**14, typed=True)
 """A decorator that memoizes a pure function. Models repeat their layers, so most calls are cache hits."""
 
@@ -112,8 +114,7 @@ class SymInt:
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
-        names_by_atom = [atom.names for atoms, _ in terms for atom in atoms]
-        self.names: frozenset[str] = frozenset().union(*names_by_atom)
+        self.names = _NO_NAMES.union(*[atom.names for atoms, _ in terms for atom in atoms])
         self._hash = hash(terms)
 
     def __hash__(self) -> int:
@@ -123,10 +124,10 @@ class SymInt:
         return self is other or (isinstance(other, SymInt) and self.terms == other.terms)
 
     def __add__(self, other: Length) -> Length:
-        return _sum(self, other)
+        return _sum(self, other) if other else self
 
     def __mul__(self, other: Length) -> Length:
-        return _product(self, other)
+        return self if type(other) is int and other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -135,7 +136,7 @@ class SymInt:
         return self * -1
 
     def __sub__(self, other: Length) -> Length:
-        return self + -other
+        return _sum(self, -other)
 
     def __rsub__(self, other: Length) -> Length:
         return -self + other
@@ -275,12 +276,12 @@ def is_symbol(name: str) -> bool:
 
 def names(value: Length) -> frozenset[str]:
     """Return the names of all the variables in a length, both symbols and iteration axes."""
-    return value.names if isinstance(value, SymInt) else frozenset()
+    return value.names if isinstance(value, SymInt) else _NO_NAMES
 
 
 def symbols(values: Iterable[Length]) -> list[str]:
     """Return the names of the symbols in some lengths, sorted, each with its `?`."""
-    used = frozenset[str]().union(*[value.names for value in values if isinstance(value, SymInt)])
+    used = _NO_NAMES.union(*[value.names for value in values if isinstance(value, SymInt)])
     return sorted(filter(is_symbol, used))
 
 
@@ -455,6 +456,7 @@ def _lower_bound(value: Length) -> float:
     return total
 
 
+@cached
 def _atom_lower_bound(atom: Atom) -> float:
     match atom.function, atom.args:
         case "floordiv", (dividend, divisor):
@@ -476,7 +478,8 @@ def map_atoms(value: Length, replace: Callable[[Atom], Length]) -> Length:
         return value
     parts: list[Term] = []
     for atoms, coefficient in value.terms:
-        parts += terms(product(map(replace, atoms)) * coefficient)
+        replaced = replace(atoms[0]) if len(atoms) == 1 else product(map(replace, atoms))
+        parts += [(factors, inner * coefficient) for factors, inner in terms(replaced)]
     return from_terms(parts)
 
 
@@ -513,8 +516,11 @@ def evaluate(value: Length, values: Mapping[str, int]) -> int:
 
 def size_hint(value: Length) -> int:
     """Return a guess at a length's value, for choices that affect speed alone."""
-    if isinstance(value, int):
-        return value
+    return value if isinstance(value, int) else _size_hint(value)
+
+
+@cached
+def _size_hint(value: SymInt) -> int:
     return sum(coefficient * math.prod(map(_atom_size_hint, atoms)) for atoms, coefficient in terms(value))
 
 

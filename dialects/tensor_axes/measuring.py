@@ -156,25 +156,28 @@ def _magnitude(length: Length) -> int:
     return total
 
 
-def _overflow_guards(length: Length, limit: int, message: str) -> Iterator[Requirement]:
-    """Yield requirements that hold each term of a length to a limit, and their sum to 64 bits.
+@cached
+def _overflow_guards(length: Length, limit: int, message: str) -> list[Requirement]:
+    """Return requirements that hold each term of a length to a limit, and their sum to 64 bits.
 
     A term is checked factor by factor, so that no check overflows once those before it hold. For `3*a*b`
     they are `a <= limit // 3`, and then `b <= limit // 3 // a`.
     """
+    guards = []
     term_budget = _budget_per_large_term(length)
     for atoms, coefficient in terms(length):
         room: Length = min(limit, term_budget) // abs(coefficient)
         is_product = len(atoms) > 1 or abs(coefficient) > 1
         for atom in atoms:
             for argument in atom.args:
-                yield from _overflow_guards(argument, limit, message)
+                guards += _overflow_guards(argument, limit, message)
             absolute = maximum(from_atom(atom), -from_atom(atom))
             # A lone atom with a coefficient of 1 or -1 multiplies nothing, so it needs a guard only if its
             # own bound is too large.
             if is_product or _magnitude(absolute) > min(term_budget, MAX_INTEGER):
-                yield Requirement.at_most(absolute, room, message)
+                guards.append(Requirement.at_most(absolute, room, message))
                 room //= maximum(absolute, 1)
+    return guards
 
 
 def _budget_per_large_term(length: Length) -> int:

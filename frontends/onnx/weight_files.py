@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ngraph.frontends.positional import Invalid
-from ngraph.support.cache.dependencies import record_bytes, record_path
+from ngraph.support.cache.dependencies import read_recorded, record_path
 from ngraph.support.dtypes import U8, Array
 from ngraph.support.files import refuse_placeholder_file, reporting_read_errors
 
@@ -59,12 +59,11 @@ def read_span(file: Path, offset: int, size: int, tensor_name: str) -> Array:
         if file_size < end:
             raise Invalid(f"{file} is cut short: it has {file_size} bytes, and '{tensor_name}' ends at {end}")
         try:
-            data = np.fromfile(file, U8, size, offset=offset)
+            data = np.empty(size, U8)
         except MemoryError:
             raise Invalid(f"there is no memory for the {size:,} bytes of '{tensor_name}'") from None
-        if data.size < size:
+        if not read_recorded(file, offset, data.data):
             raise Invalid(f"{file} was cut short while it was read; load the model again")
-        record_bytes(file, offset, data.data)
     return data
 
 

@@ -10,7 +10,7 @@ inputs, such as their lengths, and can be made only by loading the model again.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -24,13 +24,17 @@ from ngraph.runtime.signature import TensorSpec
 from ngraph.runtime.specialization import SpecializationKey, Specializer
 from ngraph.support.arrays import Array
 from ngraph.support.cache.dependencies import Dependencies, Dependency, recording
-from ngraph.support.cache.store import Key, fetch_entry, store_entry
+from ngraph.support.cache.store import Key, fetch_entry, store_entry, wait_for_stores
 from ngraph.support.cache.versions import is_as_imported
-from ngraph.support.errors import NGraphError
+from ngraph.support.errors import NeedsInputs, NGraphError
+from ngraph.support.hashing import digest_of_value
 
 if TYPE_CHECKING:
     from ngraph.runtime.model import Model
     from ngraph.runtime.program import Program
+
+MAX_KEPT_BYTES = 2**29
+"""The most weights that stay in memory unpacked, in case a call needs a specialized program."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +72,27 @@ def compile_file(
         return restored
     with recording() as dependencies:
         model = load()
-    executable = Executable(model, "cpu", options)
     # An entry does not hold variables, the count of calls that seeds random numbers, or writes to inputs.
     has_state = model.variables or model.calls or model.written_inputs
+    if not has_state and dependencies.can_be_checked():
+        _hand_over(model, request, dependencies, reload)
+    executable = Executable(model, "cpu", options)
     # Nor is one stored if the model came from a pipe or a folder, whose bytes cannot be checked later, or if
     # ngraph's own code has changed since it was imported, so that this process may mix two versions.
     if executable._general and not has_state and dependencies.can_be_checked() and is_as_imported():
         _store_entry(key, dependencies, model, executable._general)
     return executable
+
+
+def _hand_over(model: Model, request: str, dependencies: Dependencies, reload: Callable[[], Model]) -> None:
+    """Let the compiler use up the weights of a model's general program, which are known by their files."""
+    program = model.general
+    if isinstance(program, NeedsInputs):
+        return
+    origin = digest_of_value((request, dependencies.content()))
+    model.general = replace(program, weights=dict(program.weights), origin=origin)
+    if model.specializer and sum(weight.nbytes for weight in program.weights.values()) > MAX_KEPT_BYTES:
+        model.specializer = _lazy_specializer(model.inputs, dependencies, reload)
 
 
 def _restore_executable(
@@ -89,11 +106,14 @@ def _restore_executable(
     entry: _IndexEntry = from_record(record[:], _RECORD_CLASSES)
     if not entry.dependencies.are_unchanged():
         return None
+    wait_for_stores()  # This process may still be storing the program's weights.
     runner = restore(entry.program_digest, options, state)
     if runner is None:
         return None
     general = Variant(entry.guards, entry.nesting, entry.takes_call_number, runner)
-    specializer = _lazy_specializer(entry, reload) if entry.can_specialize else None
+    specializer = (
+        _lazy_specializer(entry.inputs, entry.dependencies, reload) if entry.can_specialize else None
+    )
     return Executable(RestoredModel(entry.inputs, entry.outputs, general, specializer), "cpu", options)
 
 
@@ -115,19 +135,21 @@ def _store_entry(key: Key, dependencies: Dependencies, model: Model, general: Va
     store_entry(key, ".index", [to_record(entry)])
 
 
-def _lazy_specializer(entry: _IndexEntry, reload: Callable[[], Model]) -> Specializer:
+def _lazy_specializer(
+    inputs: Sequence[TensorSpec], dependencies: Dependencies, reload: Callable[[], Model]
+) -> Specializer:
     """Return a specializer that reads the model when a call first needs another program."""
 
     @cache
     def model_specializer() -> Specializer:
-        specializer = _reload_unchanged(entry.dependencies, reload).specializer
+        specializer = _reload_unchanged(dependencies, reload).specializer
         assert specializer is not None
         return specializer
 
     def translate(key: SpecializationKey) -> Program:
         return model_specializer().translate(key)
 
-    return Specializer(entry.inputs, translate)
+    return Specializer(inputs, translate)
 
 
 def _reload_unchanged(original: Dependencies, reload: Callable[[], Model]) -> Model:

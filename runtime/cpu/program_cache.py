@@ -11,6 +11,7 @@ The weights are keyed by their own digest, so programs that differ only in code 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -22,11 +23,11 @@ from ngraph.runtime.devices import Options
 from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
 from ngraph.runtime.memory import aligned_empty, bytes_of, padding, suballocate
 from ngraph.support.arrays import Array
-from ngraph.support.cache.store import Entry, Key, fetch_entry, store_entry
+from ngraph.support.cache.store import Entry, Key, fetch_entry, store_entry, store_in_background
 from ngraph.support.cache.versions import compiler_version, is_as_imported
 from ngraph.support.errors import NGraphError
 from ngraph.support.hashing import digest_of
-from ngraph.support.settings import Debug, debug, reuses_programs
+from ngraph.support.settings import Debug, cache_bytes, debug, reuses_programs
 from ngraph.support.targets import find_target
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
 
 MIN_MAPPED_BYTES = 2**20
 """The size below which weights are copied. A mapping holds a descriptor, and small programs may be many."""
+MIN_BACKGROUND_BYTES = 2**24
+"""The size from which weights are stored while the executable is already in use."""
+PLAN_CLASSES = (Plan, Function, Footprint, Sizes, ArenaResult)
 
 
 class _MappedRunner(CpuRunner):
@@ -65,8 +69,15 @@ def runner_for(program: Program, options: Options) -> CpuRunner:
     compiled = compile_program(program, options)
     # If ngraph's files have changed since it was imported, this process may mix old and new modules, and its
     # code must not be stored as the work of either version.
-    is_stored = digest is not None and is_as_imported() and _store(digest, options, compiled)
-    return CpuRunner(compiled, program.state, options.threads, digest if is_stored else None)
+    if digest is None or not is_as_imported():
+        return CpuRunner(compiled, program.state, options.threads, None)
+    store = partial(_store, key_for(digest, options), compiled)
+    is_slow_to_store = MIN_BACKGROUND_BYTES <= sum(compiled.plan.weight_bytes) <= cache_bytes()
+    if program.origin and is_slow_to_store:
+        runner = CpuRunner(compiled, program.state, options.threads, digest)
+        store_in_background(store)
+        return runner
+    return CpuRunner(compiled, program.state, options.threads, digest if store() else None)
 
 
 def key_for(source: str, options: Options) -> Key:
@@ -82,7 +93,7 @@ def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRu
     if code_entry is None:
         return None
     record, weights_digest, code = code_entry[:].split(b"\n", 2)
-    plan: Plan = from_record(record, [Plan, Function, Footprint, Sizes, ArenaResult])
+    plan: Plan = from_record(record, PLAN_CLASSES)
     block = None
     mapped_entry = None
     if any(plan.weight_bytes):
@@ -95,14 +106,18 @@ def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRu
         else:
             block = _aligned_copy(block)
     debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
-    object_offsets = accumulate(plan.object_bytes, initial=0)
-    objects = [code[start:end] for start, end in pairwise(object_offsets)]
-    compiled = CompiledProgram(plan, objects, suballocate(plan.weight_bytes, block))
+    compiled = CompiledProgram(plan, split_objects(code, plan), suballocate(plan.weight_bytes, block))
     if mapped_entry is None:
         return CpuRunner(compiled, state, options.threads, digest)
     runner = _MappedRunner(compiled, state, options.threads, digest)
     runner.weights_entry = mapped_entry
     return runner
+
+
+def split_objects(code: bytes, plan: Plan) -> list[bytes]:
+    """Cut the concatenation of a plan's object files apart."""
+    offsets = accumulate(plan.object_bytes, initial=0)
+    return [code[start:end] for start, end in pairwise(offsets)]
 
 
 def _aligned_copy(array: Array) -> Array:
@@ -111,7 +126,7 @@ def _aligned_copy(array: Array) -> Array:
     return copy
 
 
-def _store(digest: str, options: Options, compiled: CompiledProgram) -> bool:
+def _store(key: Key, compiled: CompiledProgram) -> bool:
     """Write a program's entries, and tell whether the cache took them all."""
     parts: list[bytes | memoryview] = []
     for weight in compiled.weights:
@@ -122,4 +137,4 @@ def _store(digest: str, options: Options, compiled: CompiledProgram) -> bool:
         if fetch_entry(weights_key, ".weights") is None and not store_entry(weights_key, ".weights", parts):
             return False
     lines = [to_record(compiled.plan), weights_digest.encode(), b"".join(compiled.code)]
-    return bool(store_entry(key_for(digest, options), ".code", [b"\n".join(lines)]))
+    return bool(store_entry(key, ".code", [b"\n".join(lines)]))

@@ -34,10 +34,10 @@ class Function:
     """The message of each run-time check. A call that fails the first returns the status 1, and so on."""
 
     def call_once(
-        self, code: list[bytes], weights: Sequence[Array], outputs: Sequence[Array], threads: int
+        self, library: Library, weights: Sequence[Array], outputs: Sequence[Array], threads: int
     ) -> None:
-        """Link and run a function that reads only weights, as the one that prepares them does."""
-        entry = _LinkedEntry(code, self, weights, state=(), threads=threads)
+        """Run a function that reads only weights, as the one that prepares them does."""
+        entry = _LinkedEntry(library, self, weights, state=(), threads=threads)
         entry.call(lengths=(), inputs=(), outputs=outputs, collect=None)
 
 
@@ -77,7 +77,8 @@ class CpuRunner:
         self._sizes = plan.sizes
         self._measured = dict.fromkeys(plan.function.measured, 0)
         """The data-dependent dimensions of the latest call."""
-        self._entry = _LinkedEntry(compiled.code, plan.function, compiled.weights, state, threads)
+        library = Library(compiled.code, [plan.function.symbol])
+        self._entry = _LinkedEntry(library, plan.function, compiled.weights, state, threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:
         sizes = self._sizes
@@ -122,13 +123,13 @@ class _LinkedEntry:
 
     def __init__(
         self,
-        code: list[bytes],
+        library: Library,
         function: Function,
         weights: Sequence[Array],
         state: Sequence[Array],
         threads: int,
     ) -> None:
-        self._library = Library(code, [function.symbol])
+        self._library = library
         self._native_function = _ENTRY_TYPE(self._library.address(function.symbol))
         self._function = function
         self._weights = weights

@@ -16,7 +16,8 @@ from ngraph.backends.llvm.emitter import emit
 from ngraph.backends.llvm.machine import to_library_object
 from ngraph.dialects.tensor_axes import DequantizeOp, communicates, contains_print
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime.cpu.compiler import Lowered, generate, lower, prepared_weights
+from ngraph.runtime.cpu.compiler import Lowered, lower, prepare_weights, stages_of
+from ngraph.runtime.cpu.machine_code import generate
 from ngraph.runtime.devices import Options
 from ngraph.runtime.export import javascript, weights
 from ngraph.runtime.export.description import ExportedModel
@@ -143,6 +144,8 @@ def _stored_arrays(program: Program, lowered: Lowered, threads: int) -> list[Arr
     code: list[bytes] = []
     messages: list[str] = []
     if lowered.prepare:
-        # The function that packs the weights for the target is compiled for this machine, and runs here.
-        code, messages = generate(lowered.module, threads, only=[lowered.prepare.name])
-    return [*program.state, *prepared_weights(program, lowered, code, messages, threads)]
+        # The functions that pack the weights for the target are compiled for this machine, and run here.
+        code, messages = generate(lowered.module, threads, only=[stage.name for stage in lowered.prepare])
+    arrays = program.take_weights()
+    prepare_weights(arrays, stages_of(lowered, messages), lowered.main.weights, code, threads)
+    return [*program.state, *(arrays[key] for key in lowered.main.weights)]

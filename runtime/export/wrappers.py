@@ -27,7 +27,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import i64
 
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value
-from ngraph.backends.llvm.emitter import symbol_name
+from ngraph.backends.llvm.functions import symbol_name
 from ngraph.dialects.kernels.entry import KeptResult
 from ngraph.dialects.symbolic.lengths import maximum
 from ngraph.runtime.export.description import MESSAGES, ErrorCode, ExportedModel

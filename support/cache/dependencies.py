@@ -14,7 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ngraph.support.hashing import Span, block_spans, digest_of, digests_in_file
+from ngraph.support.hashing import Span, block_spans, digest_of, digests_in_file, readers_for
+from ngraph.support.platform.filesystem import read_into
+from ngraph.support.threads import map_in_threads
 
 ABSENT = -1
 """The size that is recorded for a path at which there is nothing."""
@@ -103,6 +105,25 @@ def record_bytes(path: Path, offset: int, data: bytes | memoryview) -> None:
         for start, end in block_spans(len(view)):
             file.spans.append((offset + start, offset + end))
             file.digests.append(digest_of([view[start:end]]))
+
+
+def read_recorded(path: Path, offset: int, buffer: memoryview) -> bool:
+    """Fill a buffer from a file on all threads, and record its bytes. Tell whether the file had enough."""
+    spans = block_spans(len(buffer))
+    with open(path, "rb", buffering=0) as opened:
+
+        def read_block(span: Span) -> str | None:
+            block = buffer[slice(*span)]
+            count = read_into(opened.fileno(), offset + span[0], block)
+            return digest_of([block]) if count == len(block) else None
+
+        digests = map_in_threads(read_block, spans, readers_for(len(buffer)))
+    if None in digests:
+        return False
+    if file := record_path(path):
+        file.spans += [(offset + start, offset + end) for start, end in spans]
+        file.digests += filter(None, digests)
+    return True
 
 
 def record_file(path: Path, data: bytes) -> None:

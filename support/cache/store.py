@@ -11,10 +11,12 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from ngraph.support.errors import NGraphError
 from ngraph.support.files import reporting_write_errors
@@ -32,6 +34,9 @@ Key = Sequence[str]
 """Everything that decides an entry's content."""
 Parts = Sequence[bytes | memoryview]
 """An entry's content, in pieces that are to be concatenated."""
+
+_writers: list[threading.Thread] = []
+_folder_of_thread = threading.local()
 
 
 class Entry(mmap.mmap):
@@ -77,6 +82,29 @@ def store_entry(key: Key, suffix: str, parts: Parts) -> Path | None:
         return None
     _evict(folder, spared=path.name)
     return path
+
+
+def store_in_background(store: Callable[[], object]) -> None:
+    """Call a function that stores entries on another thread, which the process waits for before it exits."""
+    folder = _private_folder()
+
+    def write() -> None:
+        _folder_of_thread.path = folder  # The settings may change meanwhile.
+        store()
+
+    writer = threading.Thread(target=write, name="ngraph-cache", daemon=False)
+    try:
+        writer.start()
+    except RuntimeError:  # No more threads can be started.
+        store()
+        return
+    _writers[:] = [other for other in _writers if other.is_alive()] + [writer]
+
+
+def wait_for_stores() -> None:
+    """Wait until the entries that are being stored in the background are whole."""
+    for writer in list(_writers):
+        writer.join()
 
 
 def cached_file(key: Key, suffix: str, make: Callable[[], bytes]) -> Path:
@@ -159,6 +187,10 @@ def _in_blocks(parts: Parts) -> Iterator[memoryview]:
     for part in parts:
         rest = memoryview(part)
         while rest:
+            if not block and len(rest) >= BLOCK_BYTES:  # A whole block needs no copy.
+                yield rest[:BLOCK_BYTES]
+                rest = rest[BLOCK_BYTES:]
+                continue
             room = BLOCK_BYTES - len(block)
             block += rest[:room]
             rest = rest[room:]
@@ -174,6 +206,8 @@ def _private_folder() -> Path | None:
 
     Code is loaded from the folder, so no other user may be able to write it.
     """
+    if hasattr(_folder_of_thread, "path"):
+        return cast(Path | None, _folder_of_thread.path)
     if not cache_bytes():
         return None
     root = cache_folder()

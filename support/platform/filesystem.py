@@ -88,6 +88,11 @@ def read_at(descriptor: int, offset: int, count: int) -> bytes:
     return os.pread(descriptor, count, offset)
 
 
+def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
+    """Fill a buffer as `read_at` would, and return the number of bytes that there were."""
+    return os.preadv(descriptor, [buffer], offset)
+
+
 # Times.
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from ngraph.backends.llvm.emitter import emit, symbol_name
+from ngraph.backends.llvm.emitter import emit
+from ngraph.backends.llvm.functions import symbol_name
+from ngraph.backends.llvm.jit import Library
 from ngraph.backends.llvm.machine import to_object
 from ngraph.dialects.text.io import parse
 from ngraph.runtime.cpu.runner import Function
@@ -37,8 +39,7 @@ def test_each_lane_picks_its_own_value(outer, inner):
     )
     pipeline.run([pipeline.OutlineKernels, pipeline.PlanArena, *pipeline.CPU_LOOPS], module, "host")
     x, y = np.arange(21, dtype=np.float32).reshape(7, 3), np.empty((7, 3), np.float32)
-    Function(symbol_name("main"), [], []).call_once(
-        [to_object(emit(module, host).source, host)], [], [x, y], 1
-    )
+    library = Library([to_object(emit(module, host).source, host)], [symbol_name("main")])
+    Function(symbol_name("main"), [], []).call_once(library, [], [x, y], 1)
     picked = np.add.outer(range(7), range(3)) % 4
     np.testing.assert_array_equal(y, np.take_along_axis(x @ MATRIX.T, picked, 1))

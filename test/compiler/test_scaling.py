@@ -9,7 +9,6 @@ import pytest
 from graphs import Graph, assert_matches_reference
 
 import ngraph as ng
-from ngraph.backends.llvm.emitter import emit_parts
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import NameAttr
@@ -17,9 +16,8 @@ from ngraph.dialects.functions import argument_names
 from ngraph.dialects.kernels import joining
 from ngraph.dialects.tensor_axes.indexing import MAX_PIECES
 from ngraph.dialects.walking import ops_of
-from ngraph.runtime.cpu import compiler
+from ngraph.runtime.cpu import compiler, machine_code
 from ngraph.runtime.devices import Options
-from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
 
@@ -115,11 +113,13 @@ def test_siblings_merge_behind_a_chain_of_constants_deeper_than_the_stack():
 
 
 def test_a_long_entry_function_is_compiled_alone_and_plainly(monkeypatch):
-    monkeypatch.setattr(compiler, "PART_OPS", 20)
+    monkeypatch.setattr(machine_code, "PART_OPS", 40)
     g = Graph()
     model = g.model(*(g.apply("neg", g.input(F=3)) for _ in range(10)))
     module = compiler.lower(model._runtime_model.general, Options(1)).module
-    entry, kernel = emit_parts(module, find_target("host"), [], 20)
+    with monkeypatch.context() as patched:
+        patched.setattr(machine_code, "to_objects", lambda sources, *_: list(sources))
+        (entry, kernel), _ = machine_code.generate(module, threads=1)
     assert entry.count("define ") == 1 and "optnone" in entry and "optnone" not in kernel
     assert_matches_reference(model, g.feed(), tolerance=0)
 

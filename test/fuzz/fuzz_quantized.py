@@ -245,7 +245,7 @@ def check(seed, device="cpu"):
     )
     with (
         patch.dict(os.environ, {"NGRAPH_CACHE_MB": "0", "NGRAPH_VERIFY": str(int(seed % 4 == 0))}),
-        patch("ngraph.runtime.cpu.compiler.find_target", lambda _: instructions),
+        patch("ngraph.runtime.cpu.machine_code.find_target", lambda _: instructions),
         guarding,
     ):
         (got,) = Executable(model._runtime_model, device, options)(*g.inputs)

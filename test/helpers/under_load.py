@@ -179,7 +179,7 @@ def no_threads():
 
 def far_holes():
     """Link code when the next free pages lie 4 GB apart, as they may once large arrays have come and gone."""
-    from ngraph.runtime.cpu import compiler
+    from ngraph.runtime.cpu import machine_code
 
     page = mmap.PAGESIZE
     step = 2**32
@@ -193,7 +193,7 @@ def far_holes():
         )
 
     compile_and_call(2)
-    compiler.PART_OPS = 1  # One object file then calls another.
+    machine_code.PART_OPS = 1  # One object file then calls another.
     for pages in (1, 2, 3, 4):
         start = reserve(16 * step)
         assert start > 0

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ngraph as ng
-from ngraph.runtime.cpu import compiler
+from ngraph.runtime.cpu import machine_code
 from ngraph.support.gc_pause import collection_paused
 
 
@@ -157,16 +157,16 @@ def test_a_signal_that_comes_just_before_a_print_is_not_lost():
 
 
 def test_an_interrupted_compile_can_be_made_again(monkeypatch):
-    emit_parts = compiler.emit_parts
+    in_parts = machine_code._in_parts
 
     def interrupted(*arguments):
-        yield next(emit_parts(*arguments))
+        yield next(in_parts(*arguments))
         raise KeyboardInterrupt
 
     text = "func.func @f(%x: T) -> T {\n %y = axes.neg %x : T\n func.return %y : T\n}"
     text = text.replace("T", "!axes.tensor<N:2, f32>")
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(compiler, "emit_parts", interrupted)
+        patched.setattr(machine_code, "_in_parts", interrupted)
         ng.compile(text)
     assert ng.compile(text)([1, 2])[0].tolist() == [-1, -2]
 

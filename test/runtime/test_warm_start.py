@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+import weakref
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -19,12 +20,13 @@ from onnx_models import floats, ints, model, node, parsed
 import ngraph as ng
 from ngraph import loading
 from ngraph.frontends.common.registry import TENSORFLOW_OPS
-from ngraph.frontends.onnx import weight_files
+from ngraph.frontends.onnx import tensors, weight_files
 from ngraph.frontends.tensorflow import register_converter
-from ngraph.runtime.cpu import compiler, program_cache, runner
+from ngraph.runtime.cpu import code_cache, compiler, file_index, machine_code, program_cache, runner
 from ngraph.runtime.formats import mlir_file
 from ngraph.support import progress
 from ngraph.support.targets import CACHE_LINE
+from ngraph.transforms.kernels.cpu import split_preparation
 
 X = floats(3, 64)
 
@@ -57,7 +59,7 @@ def work(monkeypatch):
         done.clear()
         return taken
 
-    spy(loading, "load", "load")
+    spy(loading, "read_path", "load")
     spy(compiler, "compile_program", "compile")
     return take
 
@@ -126,7 +128,7 @@ def test_a_hit_behaves_as_a_new_executable(case, work, monkeypatch):
     restored = ng.compile(path)
     monkeypatch.chdir("cache")
     assert behaviour(restored, feeds) == fresh
-    assert work() == []
+    assert "compile" not in work()  # It may read the file again, for a specialised program.
 
 
 def test_code_in_several_objects_links_again(work, monkeypatch):
@@ -137,7 +139,7 @@ def test_code_in_several_objects_links_again(work, monkeypatch):
         counts.append(len(code))
         return real(code, names)
 
-    monkeypatch.setattr(compiler, "PART_OPS", 1)
+    monkeypatch.setattr(machine_code, "PART_OPS", 1)
     monkeypatch.setattr(runner, "Library", counting_library)
     nodes = [node("MatMul", "x w", "h"), node("Sigmoid", "h", "s"), node("MatMul", "s v", "t")]
     weights = {"w": floats(64, 24), "v": floats(24, 40)}
@@ -214,7 +216,8 @@ def test_a_converter_that_is_registered_or_changed_is_used():
 
 
 def test_nothing_is_kept_once_the_compiler_has_changed(monkeypatch, folder):
-    monkeypatch.setattr(program_cache, "is_as_imported", lambda: False)
+    for module in (program_cache, code_cache):
+        monkeypatch.setattr(module, "is_as_imported", lambda: False)
     assert_is_layer(ng.compile(save(layer())))
     assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
 
@@ -285,7 +288,7 @@ def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
     ("weights", "module", "reader"),
     [
         ("net.onnx", loading, "read_bytes"),
-        ("net.data", weight_files.np, "fromfile"),
+        ("net.data", weight_files, "read_recorded"),
         ("net.safetensors", mlir_file, "read_tensor"),
     ],
 )
@@ -453,6 +456,73 @@ def test_programs_in_memory_hit_by_their_content(work):
     assert work().count("compile") == 2
 
 
+def scaled_layer(seed, scale):
+    weights = {"w": floats(64, 24, seed=seed), "b": floats(24, seed=seed), "s": scale}
+    return model([node("Gemm", "x w b", "h"), node("Mul", "h s")], {"x": ["N", 64]}, weights)
+
+
+def test_other_weights_reuse_the_code_unless_they_change_a_rewrite(monkeypatch):
+    generated = mock.Mock(wraps=machine_code.to_objects)
+    monkeypatch.setattr(machine_code, "to_objects", generated)
+    # An infinite scale may not be folded into the weights.
+    scales = [floats(24, seed=1), floats(24, seed=2), np.where(np.arange(24) == 3, np.inf, 1).astype("f")]
+    for seed, (scale, compiles) in enumerate(zip(scales, [1, 1, 2], strict=True)):
+        onnx.save(scaled_layer(seed, scale), f"{'net' * (seed + 1)}.onnx")
+        (y,) = ng.compile(f"{'net' * (seed + 1)}.onnx")(X)
+        np.testing.assert_allclose(
+            y, (X @ floats(64, 24, seed=seed) + floats(24, seed=seed)) * scale, atol=1e-4
+        )
+        assert generated.call_count == compiles
+
+
+def test_damaged_kernels_are_never_used(folder):
+    ng.compile(layer(seed=0))
+    (entry,) = folder.glob("*.kernels")
+    entry.chmod(0o600)
+    entry.write_bytes(entry.read_bytes()[:-9] + bytes(9 * [255]))
+    assert_is_layer(ng.compile(layer(seed=1)), seed=1)
+
+
+def test_weights_that_are_stored_in_the_background_are_whole_at_exit(work):
+    path = save(layer(width=70001))
+    subprocess.run([sys.executable, "-c", f"import ngraph; ngraph.compile({path!r})"], check=True)
+    assert_is_layer(ng.compile(path), width=70001)
+    assert work() == []
+
+
+def test_a_second_compile_waits_for_the_weights_of_the_first(work):
+    path = save(layer(width=70001))
+    for _ in range(2):
+        assert_is_layer(ng.compile(path), width=70001)
+    assert work() == ["load", "compile"]
+
+
+@pytest.mark.parametrize("batch", [len(X), "N"])
+def test_a_files_weights_are_freed_stage_by_stage(batch, monkeypatch):
+    monkeypatch.setattr(split_preparation, "STAGE_BYTES", 1)
+    monkeypatch.setattr(file_index, "MAX_KEPT_BYTES", 1)
+    weights = {f"w{k}": floats(64, 64, seed=k) / 8 for k in range(3)}
+    nodes = [node("MatMul", "x w0", "a"), node("MatMul", "a w1", "b"), node("MatMul", "b w2")]
+    path = save(model(nodes, {"x": [batch, 64]}, weights), save_as_external_data=True)
+    arrays, alive = [], []
+    read_span, call_once = tensors.read_span, runner.Function.call_once
+
+    def reading(*arguments):
+        data = read_span(*arguments)
+        arrays.append(weakref.ref(data))
+        return data
+
+    def calling(*arguments):
+        alive.append(sum(array() is not None for array in arrays))
+        call_once(*arguments)
+
+    monkeypatch.setattr(tensors, "read_span", reading)
+    monkeypatch.setattr(runner.Function, "call_once", calling)
+    (y,) = ng.compile(path)(X)
+    np.testing.assert_allclose(y, X @ weights["w0"] @ weights["w1"] @ weights["w2"], atol=1e-4)
+    assert alive == [3, 2, 1]
+
+
 def test_a_computation_from_the_cache_has_its_own_variables(work):
     total = ng.variable((), initial_value=1)
     step = ng.sequential([ng.assign(total, total * 2), total])
@@ -481,14 +551,14 @@ def test_a_model_runs_where_it_cannot_be_kept(monkeypatch, folder):
     monkeypatch.setenv("NGRAPH_CACHE_MB", "1")
     path = save(layer(width=4099))
     assert_is_layer(ng.compile(path), width=4099)
-    assert {entry.suffix for entry in folder.iterdir()} <= {".o"}
+    assert {entry.suffix for entry in folder.iterdir()} <= {".o", ".kernels"}
     monkeypatch.setenv("NGRAPH_CACHE_DIR", path)
     assert_is_layer(ng.compile(path), width=4099)
 
 
 @pytest.mark.parametrize("is_terminal, delay, shown", [(True, 0, True), (True, 60, False), (False, 0, False)])
 def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, delay, shown, monkeypatch):
-    real = compiler.to_objects
+    real = machine_code.to_objects
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
 
@@ -498,7 +568,7 @@ def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, delay, shown, 
             time.sleep(0.01)
         return real(*arguments)
 
-    monkeypatch.setattr(compiler, "to_objects", slowly)
+    monkeypatch.setattr(machine_code, "to_objects", slowly)
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
     monkeypatch.setattr(sys, "stderr", stream)
     ng.compile(layer())

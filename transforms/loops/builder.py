@@ -144,7 +144,7 @@ class LoopBuilder(ValueBuilder):
 
     def _depth_of(self, value: Length) -> int:
         """Return the depth of the outermost scope in which an expression can be computed."""
-        return max([self._variables[name].depth for name in names(value)], default=0)
+        return max([self._variables[name].depth for name in value.names]) if isinstance(value, SymInt) else 0
 
     def index(self, value: Length) -> SSAValue:
         """Return an expression's SSA value. Its ops are built once, in the outermost scope that allows it."""
@@ -152,10 +152,14 @@ class LoopBuilder(ValueBuilder):
             return self.constant(value, INDEX)
         depth = self._depth_of(value)
         computed = self._scopes[depth].indices
-        if value not in computed:
-            with self._at_depth(depth):
-                computed[value] = self._build_sum(value) if len(value.terms) > 1 else self._build_term(value)
-        return computed[value]
+        result = computed.get(value)
+        if result is None:
+            previous = self._depth  # This is `_at_depth`, which would be most of this function's time.
+            self._depth = depth
+            result = self._build_sum(value) if len(value.terms) > 1 else self._build_term(value)
+            self._depth = previous
+            computed[value] = result
+        return result
 
     def _build_sum(self, value: SymInt) -> SSAValue:
         """Build a sum of several terms, in an order that leaves the most to hoist."""

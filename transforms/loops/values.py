@@ -115,14 +115,15 @@ class ValueBuilder(ABC):
         """Insert an op that has one result, of type `result`, and return that result."""
         op = create_op(kind, operands=operands, result_types=[result], properties=properties)
         self.insert(op)
-        return op.results[0]
+        (value,) = op.results
+        return value
 
     def constant(self, value: float, type: Attribute) -> SSAValue:
         """Return a scalar constant, or a vector with it in every lane. Each is built only once."""
         spelling = repr(value)
-        key = (spelling, type)
-        if key in self._constants:
-            return self._constants[key]
+        key = spelling if type is INDEX else (spelling, type)  # A type is slow to hash.
+        if known := self._constants.get(key):
+            return known
         op: Operation
         if isinstance(type, VectorType):
             scalar = self.constant(value, element_of(type))

@@ -45,8 +45,17 @@ class LowerFunction(RewritePattern):
     """The symbols that each function takes, by the function's name."""
     target: Target
 
+    @staticmethod
+    def of(module: ModuleOp, target: str) -> "LowerFunction":
+        symbols = {function.sym_name.data: kernels.symbols_in(function) for function in functions(module)}
+        return LowerFunction(symbols, find_target(target))
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: func.FuncOp, rewriter: PatternRewriter) -> None:
+        rewriter.replace(op, self.lower(op))
+
+    def lower(self, op: func.FuncOp) -> func.FuncOp:
+        """Return a function's loops-level form, and leave the function as it is."""
         if op.function_type.outputs:
             raise error_at(op, NOT_READY)
         symbols = self.symbols[op.sym_name.data]
@@ -74,7 +83,10 @@ class LowerFunction(RewritePattern):
             # those an element at a time.
             build.unaligned = [memory[arg] for arg in unaligned_buffers(op)]
         FunctionLowering(op, build, memory, weights, self.symbols, measurements).lower(interface.arena_bytes)
-        rewriter.replace(op, lowered)
+        # The lowering's recursive closures are cycles, which would keep all these ops alive after their use.
+        memory.clear()
+        vars(build).clear()
+        return lowered
 
 
 def _empty_function(op: func.FuncOp, symbols: list[str], interface: kernels.Interface) -> func.FuncOp:
@@ -96,5 +108,4 @@ class KernelsToLoops(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
-        symbols = {function.sym_name.data: kernels.symbols_in(function) for function in functions(module)}
-        rewrite(module, [LowerFunction(symbols, find_target(self.target))], repeat=False)
+        rewrite(module, [LowerFunction.of(module, self.target)], repeat=False)

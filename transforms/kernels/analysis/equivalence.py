@@ -1,12 +1,12 @@
 """Structural equivalence: telling whether two kernels are the same apart from their names."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels
-from ngraph.dialects.symbolic.lengths import Length, substitute, variable
+from ngraph.dialects.symbolic.lengths import Length, substitute, symbol, variable
 from ngraph.dialects.walking import nested_ops
 
 _PROPERTIES_WITH_AXIS_NAMES = ("axes", "at", "bounds", "position")
@@ -21,23 +21,26 @@ class Form(NamedTuple):
     indices: dict[kernels.BodyOp, tuple[Length, ...]]
     """The indices of each op that has any, in terms of the numbered axes."""
     axes: dict[str, Length]
-    """The axis that each numbered one stands for."""
+    """The axis or the symbol that each numbered one stands for."""
 
     @staticmethod
-    def of(root: Operation, ignored: Collection[str] = ()) -> "Form":
-        """Return the form of `root`'s body, leaving out the properties that are `ignored`."""
+    def of(root: Operation, ignored: Collection[str] = (), symbols: Sequence[str] = ()) -> "Form":
+        """Return the form of `root`'s body, leaving out the properties that are `ignored`.
+
+        The given `symbols` are numbered too.
+        """
         value_numbers: dict[SSAValue, int] = {arg: arg.index for arg in root.regions[0].block.args}
-        numbered_axes: dict[str, Length] = {}
+        numbered_axes: dict[str, Length] = {name: symbol(str(number)) for number, name in enumerate(symbols)}
         parts: list[Hashable] = []
         lengths = {}
         indices = {}
-        axes: dict[str, Length] = {}
+        axes: dict[str, Length] = {f"?{number}": variable(name) for number, name in enumerate(symbols)}
         for op_number, op in enumerate((root, *nested_ops(root))):
             if isinstance(op, kernels.Scope):
                 for axis_number, (name, _) in enumerate(op.axes.data):
                     numbered_axes[name] = variable(f"{op_number}.{axis_number}")
                     axes[f"{op_number}.{axis_number}"] = variable(name)
-                lengths[op] = tuple(op.lengths.values())
+                lengths[op] = tuple([substitute(length, numbered_axes) for _, length in op.axes.data])
             if isinstance(op, kernels.BodyOp) and op.indices():
                 indices[op] = tuple([substitute(index, numbered_axes) for index in op.indices()])
             # The root's other properties, such as a function's name, are no part of what it computes.

@@ -1,4 +1,4 @@
-"""Keeps one function of each family of kernels that differ only in sizes, and passes it those sizes.
+"""Keeps one function of each family of kernels that differ only in sizes or symbols, and passes it those sizes.
 
     kernels.launch @relu_0(%x, %a)     kernel [C:64]               kernels.launch @relu_0(%x, %a) with [size0:0]
     kernels.launch @relu_1(%y, %b)     kernel [C:96]    become     kernels.launch @relu_0(%y, %b) with [size0:1]
@@ -25,7 +25,7 @@ from ngraph.dialects import kernels
 from ngraph.dialects.attributes import AxesAttr, Bound, BoundsAttr, IndicesAttr, as_axes, fresh_name
 from ngraph.dialects.functions import functions
 from ngraph.dialects.scalars import LONGEST_SUM
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, from_term, substitute, symbol, terms
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, from_term, substitute, symbol, terms, variable
 from ngraph.transforms.kernels.analysis.contractions import Contraction
 from ngraph.transforms.kernels.analysis.equivalence import Form
 from ngraph.transforms.rewriting import LAYOUT, Pass
@@ -40,7 +40,8 @@ class _Member:
     def __init__(self, function: func.FuncOp, kernel: kernels.KernelOp) -> None:
         self.function = function
         self.kernel = kernel
-        self.form = Form.of(function, ignored=["block"])
+        self.symbols = kernels.symbols_in(function)
+        self.form = Form.of(function, ignored=["block"], symbols=self.symbols)
         self.sizes: list[int] = []
         """Every integer in the lengths and the indices, in the order in which `generalize` takes them."""
         fixed: list[Hashable] = []
@@ -59,7 +60,7 @@ class _Member:
     def generalize(self, sizes: Iterator[Length]) -> None:
         """Put some expressions in place of the kernel's sizes."""
         for scope, lengths in self.form.lengths.items():
-            new_lengths = [_with_integers(length, sizes) for length in lengths]
+            new_lengths = [substitute(_with_integers(length, sizes), self.form.axes) for length in lengths]
             scope.set_axes(dict(zip(scope.lengths, new_lengths, strict=True)))
         for op, indices in self.form.indices.items():
             _set_indices(op, [substitute(_with_integers(index, sizes), self.form.axes) for index in indices])
@@ -126,10 +127,10 @@ def _can_take_parameters(kernel: kernels.KernelOp) -> bool:
     return not contraction.right.decoding and not contraction.block_sum
 
 
-def _merge(members: Sequence[_Member]) -> list[dict[str, int]]:
+def _merge(members: Sequence[_Member]) -> list[dict[str, Length]]:
     """Make a family's first kernel serve for all, and return the values of its parameters for each."""
     first = members[0]
-    taken = {name[1:] for name in kernels.symbols_in(first.function)}
+    taken = {name[1:] for name in first.symbols}
     # Sizes that rise together, as a length and a stride do, share one parameter.
     parameters: dict[tuple[int, ...], str] = {}
     sizes: list[Length] = []
@@ -152,7 +153,14 @@ def _merge(members: Sequence[_Member]) -> list[dict[str, int]]:
             tuple(median_high(n) if is_cut else max(n) for n, is_cut in per_axis)
         )
     first.generalize(iter(sizes))
-    return [{name: steps[number] for steps, name in parameters.items()} for number in range(len(members))]
+    arguments = []
+    for number, member in enumerate(members):
+        renamed = zip(first.symbols, member.symbols, strict=True)
+        symbols: dict[str, Length] = {
+            ours[1:]: variable(theirs) for ours, theirs in renamed if ours != theirs
+        }
+        arguments.append(symbols | {name: steps[number] for steps, name in parameters.items()})
+    return arguments
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,16 @@ from xdsl.dialects import func
 from xdsl.dialects import math as math_ops
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Attribute, Block, Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import Rewriter
 
 from ngraph.dialects.functions import functions_by_name
 from ngraph.dialects.loops import element_of, width_of
 from ngraph.dialects.operators import floor, minimum, where
+from ngraph.dialects.walking import nested_ops
 from ngraph.support.dtypes import F32, I32
 from ngraph.transforms.loops.expr import Expr, copysign, fma
 from ngraph.transforms.loops.values import ValueBuilder
-from ngraph.transforms.rewriting import LOOPS, Pass, rewrite
+from ngraph.transforms.rewriting import LOOPS, Pass
 
 LN2 = math.log(2)
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
@@ -181,25 +182,21 @@ def _define(name: str, type: Attribute, approximation: Approximation) -> func.Fu
     return function
 
 
-class ExpandFunction(RewritePattern):
-    """The pattern that replaces a math op with a call, and defines the callee at its first use."""
-
-    def __init__(self, module: ModuleOp) -> None:
-        self._module = module
-        self._defined = set(functions_by_name(module))
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+def expand_math(module: ModuleOp) -> None:
+    """Replace each math op that has an approximation with a call, and define the callee at its first use."""
+    defined = set(functions_by_name(module))
+    for op in nested_ops(module):
         approximation = _APPROXIMATIONS.get(type(op))
         if approximation is None:
-            return
+            continue
         result_type = op.results[0].type
         if element_of(result_type) != f32:
-            return
+            continue
         name = f"{op.name.removeprefix('math.')}_{width_of(result_type)}xf32"
-        if name not in self._defined:
-            self._defined.add(name)
-            self._module.body.block.add_op(_define(name, result_type, approximation))
-        rewriter.replace(op, func.CallOp(name, op.operands, [result_type]))
+        if name not in defined:
+            defined.add(name)
+            module.body.block.add_op(_define(name, result_type, approximation))
+        Rewriter.replace_op(op, func.CallOp(name, op.operands, [result_type]))
 
 
 @dataclass(frozen=True)
@@ -210,4 +207,4 @@ class ExpandMath(Pass):
     level = LOOPS
 
     def run(self, module: ModuleOp) -> None:
-        rewrite(module, [ExpandFunction(module)], repeat=False)
+        expand_math(module)

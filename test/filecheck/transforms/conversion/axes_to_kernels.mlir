@@ -59,12 +59,10 @@ func.func @reductions(%x: !axes.tensor<N:4, F:8, f32>, %w: !axes.tensor<F:8, H:2
 
 // -----
 
-// Each view is a copy through an index map.
+// A split or a rename becomes an index in its reader. Any other view is a copy through an index map.
 // CHECK-LABEL: func.func @views(
-// CHECK: kernels.read %x[4*A + B]
-// CHECK: kernels.read %{{\w+}}[G mod 3, G floordiv 3]
+// CHECK: kernels.read %x[G floordiv 3 + 4*(G mod 3)]
 // CHECK: kernels.read %{{\w+}}[-2*G + 11]
-// CHECK: kernels.read %{{\w+}}[T]
 // CHECK: kernels.guard [T - 1 in 6]
 // CHECK-NEXT: kernels.read %{{\w+}}[T - 1]
 // CHECK: else 9.0

@@ -65,7 +65,8 @@ func.func @returned() -> !axes.tensor<N:4, f32> {
 // CHECK-NOT: ng.prepare
 func.func @large_broadcast(%x: !axes.tensor<N:2, F:20000, f32>) -> !axes.tensor<N:2, F:20000, f32> {
   %w = axes.weight "w" : !axes.tensor<F:20000, f32>
-  %b = axes.broadcast %w : !axes.tensor<N:2, F:20000, f32>
+  %repeated = axes.broadcast %w : !axes.tensor<N:2, F:20000, f32>
+  %b = axes.neg %repeated : !axes.tensor<N:2, F:20000, f32>
   %0 = axes.add %x, %b : !axes.tensor<N:2, F:20000, f32>
   func.return %0 : !axes.tensor<N:2, F:20000, f32>
 }
@@ -77,7 +78,8 @@ func.func @large_broadcast(%x: !axes.tensor<N:2, F:20000, f32>) -> !axes.tensor<
 // CHECK-NEXT: kernels.weight "ng.prepare.0" : !kernels.tensor<N:2, F:200, f32>
 func.func @small_broadcast(%x: !axes.tensor<N:2, F:200, f32>) -> !axes.tensor<N:2, F:200, f32> {
   %w = axes.weight "w" : !axes.tensor<F:200, f32>
-  %b = axes.broadcast %w : !axes.tensor<N:2, F:200, f32>
+  %repeated = axes.broadcast %w : !axes.tensor<N:2, F:200, f32>
+  %b = axes.neg %repeated : !axes.tensor<N:2, F:200, f32>
   %0 = axes.add %x, %b : !axes.tensor<N:2, F:200, f32>
   func.return %0 : !axes.tensor<N:2, F:200, f32>
 }

@@ -48,11 +48,12 @@ func.func @successor_needed(%x: !axes.tensor<N:4, f32>) -> !axes.tensor<N:4, f32
 
 // The shape may change, if each element stays where it is.
 // CHECK-LABEL: func.func @reshaped(
-// CHECK: kernels.launch @copy_1(%a, %a)
+// CHECK: kernels.launch @abs_1(%a, %a)
 func.func @reshaped(%x: !axes.tensor<F:12, f32>) -> !axes.tensor<A:3, B:4, f32> {
   %a = axes.exp %x : !axes.tensor<F:12, f32>
   %b = axes.split %a F into [A, B] : !axes.tensor<A:3, B:4, f32>
-  %c = axes.abs %b : !axes.tensor<A:3, B:4, f32>
+  %m = axes.abs %b : !axes.tensor<A:3, B:4, f32>
+  %c = axes.neg %m : !axes.tensor<A:3, B:4, f32>
   func.return %c : !axes.tensor<A:3, B:4, f32>
 }
 
