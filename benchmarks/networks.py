@@ -19,11 +19,11 @@ TIME_RATIOS = {
     "minilm-xenova": 0.95,
     "distilgpt2-64": 1.0,
     "distilgpt2": 1.05,
-    **dict.fromkeys(["squeezenet", "shufflenet", "densenet121", "inception_v2"], 1.0),
+    **dict.fromkeys(["squeezenet", "densenet121", "inception_v2"], 1.0),
+    **dict.fromkeys(["mobilenet_v2", "shufflenet", "efficientnet_b0", "resnext50"], 0.85),
 }
 """The most time that each model may take, as a share of the faster peer's."""
 OTHERS = [
-    "mobilenet_v2",
     "dinov2-small",
     "vit-base",
     "detr",

@@ -45,12 +45,15 @@ from ngraph.dialects.kernels.types import (
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.third_party.xdsl_ops import op_definition
 
+MAX_STRIP_LENGTH = 32
 _THREAD_GROUP_SIZES = (1, 32, 64, 128, 256, 512, 1024)
 _KEYWORDS: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "checked": None,
     "tile": IndicesAttr,
     "block": IndicesAttr,
     "vector": LengthAttr,
+    "transposes": None,
+    "unroll": LengthAttr,
     "pack": None,
     "pack_rows": None,
     "parallel": None,
@@ -74,6 +77,8 @@ class KernelOp(Loop):
     The other properties are its schedule, which passes fill in. On a CPU:
 
     - `vector 8`: the last axis runs in this many vector lanes;
+    - `transposes`: the last two axes go in squares of that size, in which reads are transposed in registers;
+    - `unroll 7`: a window is computed at this many positions of the second last axis together;
     - `tile [6, 16]`: a contraction, whose last two axes go in register tiles of this many rows and columns;
     - `block [1, 64]`: the axes go in blocks of these sizes, which for a contraction count tiles;
     - `pack`: each block copies its panels of the right operand to scratch memory, where its tiles read them;
@@ -92,6 +97,8 @@ class KernelOp(Loop):
     checked = opt_prop_def(UnitAttr)
     tile = opt_prop_def(IndicesAttr)
     block = opt_prop_def(IndicesAttr)
+    transposes = opt_prop_def(UnitAttr)
+    unroll = opt_prop_def(LengthAttr)
     pack = opt_prop_def(UnitAttr)
     pack_rows = opt_prop_def(UnitAttr)
     parallel = opt_prop_def(UnitAttr)
@@ -118,6 +125,11 @@ class KernelOp(Loop):
     def block_sizes(self) -> tuple[int, ...]:
         """The block size for each axis, or () if the kernel is not blocked."""
         return cast(tuple[int, ...], self.block.data if self.block else ())
+
+    @property
+    def strip_length(self) -> int:
+        """The number of positions of the second last axis that an untiled kernel takes together."""
+        return cast(int, self.unroll.data) if self.unroll else self.width if self.transposes else 1
 
     @property
     def thread_group_size(self) -> int:
@@ -176,6 +188,14 @@ class KernelOp(Loop):
             raise VerifyException("its schedule needs one block size for each axis")
         if self.tile and (len(self.tile.data) != 2 or len(self.axes.data) < 2):
             raise VerifyException("a tile has two sizes, for the last two axes")
+        if self.transposes or self.unroll:
+            is_alone = [self.tile, self.threads, self.transposes, self.unroll].count(None) == 3
+            if not is_alone or not self.vector or len(self.axes.data) < 2:
+                raise VerifyException(
+                    "transposes and unroll each need two axes and a vector, and no other tile"
+                )
+            if self.strip_length not in range(2, MAX_STRIP_LENGTH + 1):
+                raise VerifyException(f"it can transpose or unroll from 2 to {MAX_STRIP_LENGTH} positions")
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.axes.spelling()}")

@@ -16,8 +16,10 @@ from ngraph.dialects.symbolic.lengths import (
     atoms_within,
     cached,
     divide_terms,
+    evaluate,
     floordiv,
     from_atom,
+    from_term,
     from_terms,
     is_nonnegative,
     map_atoms,
@@ -189,6 +191,21 @@ def lane_step(offset: Length, axis: str, width: int) -> Length | None:
     # Split the axis into a vector's number and a lane, under two made-up names, and follow the lane.
     by_lane = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
     return stride(simplify(by_lane, {"#lane": width}), "#lane")
+
+
+@cached
+def lane_offsets(offset: Length, axis: str, width: int) -> tuple[int, ...] | None:
+    """Return each lane's distance from the first in a vector along `axis`, or None unless they are constants.
+
+    As for `lane_step`, the vector starts at a multiple of its width.
+    """
+    by_lane = substitute(offset, {axis: variable("#vector") * width + variable("#lane")})
+    by_lane = simplify(by_lane, {"#lane": width})
+    varying = from_terms(term for term in terms(by_lane) if "#lane" in names(from_term(term)))
+    if names(varying) - {"#lane"}:
+        return None
+    offsets = [evaluate(varying, {"#lane": lane}) for lane in range(width)]
+    return tuple(each - offsets[0] for each in offsets)
 
 
 def linearize(indices: Sequence[Length], lengths: Sequence[Length]) -> Length:

@@ -63,6 +63,16 @@ def reorder_axes(loop: kernels.Scope, order: Iterable[str]) -> None:
     loop.set_axes({name: lengths[name] for name in order})
 
 
+def merge_axes(loop: kernels.Scope, outer: str, inner: str) -> None:
+    """Make two of a loop's axes one, which is called `inner`. Indices that tell them apart divide it."""
+    lengths = loop.lengths
+    inner_length = lengths[inner]
+    lengths[inner] = lengths.pop(outer) * inner_length
+    replace_axes(
+        loop, lengths, {outer: variable(inner) // inner_length, inner: variable(inner) % inner_length}
+    )
+
+
 def sort_axes_by_stride(loop: kernels.Scope, access: kernels.AccessOp) -> None:
     """Reorder a loop's axes so that it steps through an access in memory order."""
     reorder_axes(loop, sorted(loop.lengths, key=access.stride_hint, reverse=True))

@@ -15,17 +15,18 @@ def set_tile(
     contraction: Contraction,
     tile: tuple[int, int],
     block: tuple[int, ...],
-    rows_as_batch: Sequence[str] = (),
+    outer_axes: Sequence[str] = (),
 ) -> None:
     """Flatten a contraction's rows into one axis and its columns into another, and record its schedule.
 
     `tile` is the rows and the columns in a tile. `block` has the block sizes of the last few axes, and the
-    others get 1. The row axes in `rows_as_batch` are not flattened, but become batch axes.
+    others get 1. The `outer_axes` of the rows or the columns are not flattened, but become batch axes.
     """
     kernel = contraction.stage.kernel
     batch, rows, columns = contraction.axis_groups()
-    batch = [*batch, *rows_as_batch]
-    rows = [name for name in rows if name not in rows_as_batch]
+    batch = [*batch, *outer_axes]
+    rows = [name for name in rows if name not in outer_axes]
+    columns = [name for name in columns if name not in outer_axes]
     taps = _filter_gradient_taps(contraction)
     # Taps go outermost, so that a tile's rows are channels, which are contiguous.
     rows.sort(key=lambda name: name not in taps)

@@ -45,6 +45,7 @@ from ngraph.transforms.conversion.axes_to_kernels.primitives import (
     read_by_name,
     row_major_type,
 )
+from ngraph.transforms.kernels.analysis.batches import mark_batches
 from ngraph.transforms.kernels.builder import copy_of, kernel_of
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
@@ -222,6 +223,7 @@ class AxesToKernels(Pass):
         for function in functions(module):
             check_tensor_function(function)
             _insert_shape_checks(function)
+        mark_batches(module)
         preparations = [SeparatePadding(), GatherAlongOutermostAxis(), ComputeSenderResultLocally()]
         rewrite(module, preparations, repeat=False)
         is_gpu = bool(find_target(self.target).multiprocessors)

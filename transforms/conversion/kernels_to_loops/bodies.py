@@ -3,16 +3,18 @@
 Each op becomes the same arithmetic on vectors, but a value stays a scalar while it is the same in every lane.
 An access is lowered by how its offset varies from lane to lane:
 
-    not at all        a scalar load
-    by 1              a vector load or store, masked if some lanes are off
-    by 2, on a CPU    a load of twice the width, and a shuffle
-    otherwise         a gather or a scatter
+    not at all          a scalar load
+    by 1                a vector load or store, masked if some lanes are off
+    a little, on a CPU  a wider load or store, and a shuffle
+    otherwise           a gather or a scatter
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import zip_longest
 
 from xdsl.dialects import arith, vector
 from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
@@ -24,6 +26,7 @@ from ngraph.dialects.diagnostics import error_at
 from ngraph.dialects.loops import element_of
 from ngraph.dialects.symbolic.lengths import (
     Length,
+    evaluate,
     from_term,
     from_terms,
     names,
@@ -35,6 +38,8 @@ from ngraph.dialects.symbolic.ranges import simplify
 from ngraph.support.dtypes import BOOL, I64
 from ngraph.transforms.conversion.kernels_to_loops.mixing import apply_matrices
 from ngraph.transforms.conversion.kernels_to_loops.stages import StageLowering
+from ngraph.transforms.kernels.analysis.costs import are_nearby
+from ngraph.transforms.kernels.editing import body_ops
 from ngraph.transforms.loops import scalar_functions
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 from ngraph.transforms.loops.values import INDEX, Operand, constant_value, value_type, with_lanes
@@ -54,6 +59,8 @@ class Point:
     """The lanes that are on, or None if all are. At least one is on."""
     checked: Mapping[kernels.LookupOp, Mapping[str, Length]] = field(default_factory=dict)
     """The lookups whose positions are already known to be in range here, with those positions."""
+    shared: dict[object, Carried] | None = None
+    """The values that have been lowered at neighbouring points in the same block, if they are to be reused."""
 
     def at(self, axes: Mapping[str, Length]) -> Point:
         """Return this point with the positions of some axes set."""
@@ -85,8 +92,18 @@ class Point:
         for op in ops:
             if isinstance(op, kernels.YieldOp):
                 return [self.values[x] for x in op.operands]
-            self.values.update(zip(op.results, self._lower_op(op), strict=True))
+            values = self._lower_op(op) if self.shared is None else self._lower_shared(op, self.shared)
+            self.values.update(zip(op.results, values, strict=True))
         return []
+
+    def _lower_shared(self, op: Operation, shared: dict[object, Carried]) -> Carried:
+        """Lower a pure op, unless it has been lowered with the same operands and indices."""
+        ops = body_ops(op)
+        operands = [self.values[x] for each in ops for x in each.operands if x.owner not in ops]
+        key = (op, *operands, *[self.resolve(index) for each in ops for index in each.indices()])
+        if key not in shared:
+            shared[key] = replace(self, shared=None)._lower_op(op)
+        return shared[key]
 
     def _lower_op(self, op: Operation) -> Sequence[SSAValue]:
         """Lower one op, and return a value for each of its results."""
@@ -268,8 +285,8 @@ class Point:
         if varying == 0:
             return build.load(memory, uniform, element_of(memory.type))
         type = with_lanes(element_of(memory.type), self.width)
-        if varying == 2 * build.lane(self.width) and build.is_for_cpu:
-            return self._load_every_second(memory, uniform)
+        if offsets := self._nearby_offsets(varying):
+            return self._load_nearby(memory, uniform, offsets)
         if not self._is_one_access(memory, uniform, varying):
             operands = [build.view(memory, uniform), build.index(varying), self._active_lanes()]
             return build.make(loops.GatherOp, operands, type)
@@ -281,24 +298,56 @@ class Point:
         operands = [memory, self.build.index(offset), mask, self.build.constant(0, type)]
         return self.build.make(vector.MaskedLoadOp, operands, type)
 
-    def _load_every_second(self, memory: SSAValue, offset: Length) -> SSAValue:
-        """Load with a stride of 2, by one load of twice the width whose odd lanes are off."""
-        build = self.build
-        width = self.width
+    def _nearby_offsets(self, varying: Length) -> list[int] | None:
+        """Return the offset of each lane, if they are not contiguous but lie within a few vectors."""
+        lane = self.build.lane(self.width)
+        if not self.build.is_for_cpu or varying == lane or names(varying) != lane.names:
+            return None
+        offsets = [evaluate(varying, dict.fromkeys(lane.names, k)) for k in range(self.width)]
+        return offsets if are_nearby(offsets) else None
+
+    def _wide_mask(self, positions: Sequence[int]) -> SSAValue:
+        """Return the mask of a wide vector, in which the position of each lane that is on is on."""
         active = self._active_lanes()
-        interleaved = []
-        for lane in range(width):
-            interleaved += [lane, width + lane]
-        mask = build.shuffle(active, build.constant(0, active.type), interleaved)
-        wide = self._masked_load(memory, offset, mask, with_lanes(element_of(memory.type), 2 * width))
-        return build.shuffle(wide, wide, range(0, 2 * width, 2))
+        lanes_at = [[k for k, at in enumerate(positions) if at == each] for each in range(_cover(positions))]
+        # Lane `width` of a shuffle is the first of its second operand, which is off.
+        layers = zip_longest(*lanes_at, fillvalue=self.width)
+        masks = [self.build.shuffle(active, self.build.constant(0, active.type), lanes) for lanes in layers]
+        return reduce(partial(self.build.apply, arith.OrIOp), masks)
+
+    def _load_nearby(self, memory: SSAValue, uniform: Length, offsets: Sequence[int]) -> SSAValue:
+        build = self.build
+        positions = [offset - min(offsets) for offset in offsets]
+        width = _cover(positions)
+        # Whatever lies between two lanes' elements can be read too, and a full mask costs nothing.
+        mask = (
+            self._wide_mask(positions)
+            if self.mask
+            else build.lane_mask(build.index(max(positions) + 1), width)
+        )
+        wide = self._masked_load(
+            memory, uniform + min(offsets), mask, with_lanes(element_of(memory.type), width)
+        )
+        return build.shuffle(wide, wide, positions)
+
+    def _store_nearby(
+        self, value: SSAValue, memory: SSAValue, uniform: Length, offsets: Sequence[int]
+    ) -> None:
+        positions = [offset - min(offsets) for offset in offsets]
+        lane_at = {position: lane for lane, position in enumerate(positions)}
+        wide = self.build.shuffle(value, value, [lane_at.get(each, 0) for each in range(_cover(positions))])
+        operands = [memory, self.build.index(uniform + min(offsets)), self._wide_mask(positions), wide]
+        self.build.insert(vector.MaskedStoreOp.create(operands=operands))
 
     def store(self, value: SSAValue, memory: SSAValue, offset: Length) -> None:
         """Store the element of each lane that is on."""
         build = self.build
         uniform, varying = self.split_offset(offset)
         value = build.broadcast(value, self.width)
-        if self.width > 1 and not self._is_one_access(memory, uniform, varying):
+        nearby = self._nearby_offsets(varying) if self.width > 1 else None
+        if nearby and len(set(nearby)) == self.width:
+            self._store_nearby(value, memory, uniform, nearby)
+        elif self.width > 1 and not self._is_one_access(memory, uniform, varying):
             offsets = build.broadcast(build.index(varying), self.width)
             operands = [build.view(memory, uniform), offsets, self._active_lanes(), value]
             build.insert(loops.ScatterOp.create(operands=operands))
@@ -307,3 +356,8 @@ class Point:
             build.insert(vector.MaskedStoreOp.create(operands=operands))
         else:
             build.store(value, memory, uniform)
+
+
+def _cover(positions: Sequence[int]) -> int:
+    """Return the width of the narrowest vector that has some positions."""
+    return max(1 << max(positions).bit_length(), 2)

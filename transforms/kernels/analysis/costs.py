@@ -5,15 +5,18 @@ The estimates are rough. They serve only to compare schedules, and to choose the
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ngraph.dialects import kernels, scalars
-from ngraph.dialects.symbolic.lengths import names, size_hint, stride
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, names, size_hint, stride
+from ngraph.dialects.symbolic.ranges import lane_offsets
 from ngraph.support.dtypes import F32, F64
 from ngraph.support.targets import Target
 from ngraph.transforms.kernels.analysis.axes import volume_hint
+from ngraph.transforms.kernels.analysis.register_blocks import transposed_reads
 
 LATENCY = 10
 """The instructions that could have run while one operation waits for the result of the one before."""
@@ -32,6 +35,10 @@ PER_GATHERED_LANE = 2
 """The cost for each lane of a vector read that is not contiguous."""
 PER_SCATTERED_LANE = 3
 """The cost for each lane of a vector write that is not contiguous."""
+PER_TRANSPOSED_VECTOR = 8
+"""The shuffles, and the trips through the stack, for each vector of a read that is transposed in registers."""
+MAX_NEARBY_VECTORS = 4
+"""The most vectors over which a CPU's access may be spread, and still be done by shuffles."""
 MASKED_ITERATION = 1.5
 """The cost of a loop's last, partial vector, in whole iterations."""
 
@@ -53,6 +60,26 @@ def non_contiguous_lane_cost(access: kernels.AccessOp) -> int:
     return PER_GATHERED_LANE if isinstance(access, kernels.ReadOp) else PER_SCATTERED_LANE
 
 
+def are_nearby(offsets: Sequence[int]) -> bool:
+    """Tell whether the elements of some lanes lie close enough for one wide access and a shuffle."""
+    return max(offsets) - min(offsets) < MAX_NEARBY_VECTORS * len(offsets)
+
+
+def shuffled_cost(offset: Length, axis: str, width: int) -> int | None:
+    """Return a CPU's cost for each register of an access, or None if it must be a gather or a scatter."""
+    if stride(offset, axis) == 1:
+        return 1
+    offsets = lane_offsets(offset, axis, width)
+    if offsets is None or not are_nearby(offsets):
+        return None
+    return 1 if offsets == tuple(range(width)) else 2 * ((max(offsets) - min(offsets)) // width + 1)
+
+
+def is_fraction_of_vector(length: Length, lanes: int) -> bool:
+    """Tell whether a vector would hold an axis a whole number of times, and at least twice."""
+    return isinstance(length, int) and 1 < length < lanes and lanes % length == 0
+
+
 def epilogue_width(kernel: kernels.KernelOp, register_lanes: int) -> int:
     """Return the vector width of a tiled kernel's epilogue: a row of the tile, but at most two registers."""
     _, tile_columns = kernel.tile_sizes
@@ -68,6 +95,10 @@ class Lanes:
     """The elements in one vector."""
     registers: int
     """The machine registers that one vector takes."""
+    shuffles: bool = False
+    """Whether nearby elements are moved by shuffles, as on a CPU."""
+    transposed: Collection[Operation] = ()
+    """The reads that are transposed in registers."""
     varying_values: set[SSAValue] = field(default_factory=set)
     """The values that differ from lane to lane."""
     varying_lookups: set[str] = field(default_factory=set)
@@ -90,7 +121,11 @@ class Lanes:
 
         # An access that is not contiguous across the lanes is a gather or a scatter.
         if isinstance(op, kernels.AccessOp) and (uses_varying_lookup or stride(op.offset, self.axis) != 1):
-            return self.width * non_contiguous_lane_cost(op)
+            if op in self.transposed:
+                return PER_TRANSPOSED_VECTOR
+            can_shuffle = self.shuffles and not uses_varying_lookup
+            shuffled = shuffled_cost(op.offset, self.axis, self.width) if can_shuffle else None
+            return shuffled * self.registers if shuffled else self.width * non_contiguous_lane_cost(op)
         if isinstance(op, kernels.GuardOp | kernels.LookupOp) and self.axis not in used_axes:
             return cost  # One test serves the whole vector.
         if self.registers == 1 and cost in POLYNOMIAL_COSTS:
@@ -106,16 +141,27 @@ class CostModel:
         # Narrow types get as many lanes as f32, and 64-bit indices beside f32 values do not halve the lanes.
         is_64_bit = F32 not in dtypes and any(dtype.itemsize >= F64.itemsize for dtype in dtypes)
         self.register_lanes = target.lanes(F64 if is_64_bit else F32)
+        self.is_for_cpu = not target.multiprocessors
 
     def lanes(self, axis: str, width: int) -> Lanes:
         """Return a fresh vectorization of an axis at a width."""
-        return Lanes(axis, width, registers=max(width // self.register_lanes, 1))
+        return Lanes(axis, width, max(width // self.register_lanes, 1), shuffles=self.is_for_cpu)
 
     def scheduled_cost(self, loop: kernels.Loop) -> float:
         """Return the cost of a loop with the vector schedule that it has now."""
         if not loop.vector:
             return self.serial_cost(loop)
+        if isinstance(loop, kernels.KernelOp) and loop.transposes:
+            row, column = list(loop.lengths)[-2:]
+            return self.transposing_cost(loop, row, column)
         return self.vector_cost(loop, self.lanes(loop.axes.data[-1].name, loop.width))
+
+    def transposing_cost(self, kernel: kernels.KernelOp, row: str, column: str) -> float:
+        """Return the cost of a kernel that takes two of its axes in squares."""
+        lanes = self.lanes(column, self.register_lanes)
+        lanes.transposed = {each for op in transposed_reads(kernel, row, column) for each in op.walk()}
+        rows = max(size_hint(kernel.lengths[row]), 1)
+        return self.vector_cost(kernel, lanes) * ceildiv(rows, lanes.width) * lanes.width / rows
 
     def serial_cost(self, loop: kernels.Loop, outer_lanes: Lanes | None = None) -> float:
         """Return the cost of a loop that takes one point at a time, perhaps inside a vectorized loop."""

@@ -91,11 +91,12 @@ def _may_vary(scope: kernels.Scope, position: int, length: Length) -> bool:
     if not isinstance(length, int) or length <= MAX_STRUCTURAL:
         return False
     is_last = position == len(scope.axes.data) - 1
-    if isinstance(scope, kernels.KernelOp):  # The heights of tiles are fitted to the number of rows.
-        return not scope.tile or is_last
+    if isinstance(scope, kernels.KernelOp):  # Tiles and strips are fitted to the number of rows.
+        return is_last or not (scope.tile or scope.unroll)
     # A long sum is cut into chunks according to its lengths.
     volume = scope.volume
-    return isinstance(scope, kernels.StageOp) and isinstance(volume, int) and volume <= LONGEST_SUM
+    is_short = isinstance(volume, int) and volume <= LONGEST_SUM
+    return isinstance(scope, kernels.StageOp) and is_short and not scope.kernel.unroll
 
 
 def _stride_class(stride: int) -> int:

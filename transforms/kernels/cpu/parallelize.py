@@ -9,6 +9,7 @@ are at the layout level.
 
 import math
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -62,14 +63,14 @@ def _block_sizes(kernel: kernels.KernelOp, work_per_point: float) -> tuple[int, 
     """Return a block size for each axis, growing the block from the innermost axis until it fills a task."""
     sizes: list[int] = []
     work = work_per_point  # This is the work in a block of the axes that have been sized so far.
-    granule = kernel.width  # The innermost axis must be cut into whole vectors.
-    for _, length in reversed(kernel.axes.data):
+    # The innermost axis must be cut into whole vectors, and the next into whole strips.
+    granules = chain([kernel.width, kernel.strip_length], repeat(1))
+    for (_, length), granule in zip(reversed(kernel.axes.data), granules, strict=False):
         size = math.ceil(TASK_INSTRUCTIONS / work / granule) * granule
         if isinstance(length, int) and length < 2 * size:
             size = max(length, 1)  # An axis too short for two whole blocks is not cut.
         sizes.append(size)
         work *= max(min(size, size_hint(length)), 1)
-        granule = 1
     return tuple(reversed(sizes))
 
 

@@ -24,14 +24,17 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Bound
-from ngraph.dialects.symbolic.lengths import ceildiv, names, product, size_hint, stride, substitute
+from ngraph.dialects.symbolic.lengths import Length, ceildiv, names, product, size_hint, stride, substitute
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import F16
 from ngraph.support.targets import Target, find_cpu
-from ngraph.transforms.kernels.analysis.axes import volume_hint, volume_of
+from ngraph.transforms.kernels.analysis.axes import axes_in, volume_hint, volume_of
 from ngraph.transforms.kernels.analysis.constants import Constants, is_loop_invariant, loop_counter
 from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
+from ngraph.transforms.kernels.analysis.costs import is_fraction_of_vector
+from ngraph.transforms.kernels.analysis.register_blocks import window_of
 from ngraph.transforms.kernels.cpu.register_tiles import RegisterTile, StepCosts, best_register_tile
+from ngraph.transforms.kernels.editing import merge_axes
 from ngraph.transforms.kernels.tiling import is_contiguous_along, set_tile, tiles_per_block
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
@@ -43,6 +46,8 @@ TRANSPOSE_CYCLES = 0.5
 """The cycles to pack one element, if the operand is contiguous on another axis and can be transposed."""
 GATHER_CYCLES = 2
 """The cycles to pack one element, if each must be loaded alone."""
+MIN_CONTIGUOUS_COLUMNS = 24
+"""The shortest run of columns that is worth tiles of its own."""
 LONG_AXIS = 256
 """The number of rows and of columns above which a walk down a column of the result misses the cache."""
 
@@ -65,8 +70,8 @@ class _Schedule(NamedTuple):
     tile: RegisterTile
     block: tuple[int, ...]
     """The block size of the kernel's last axes: any batch axes, and then the tiles down and across."""
-    rows_as_batch: Sequence[str] = ()
-    """Row axes that stay outside the tile, as batch axes do."""
+    outer_axes: Sequence[str] = ()
+    """Axes of the rows or the columns that stay outside the tile, as batch axes do."""
 
 
 class _Shape(NamedTuple):
@@ -106,6 +111,8 @@ class TileContraction(RewritePattern):
         if op.volume * contraction.depth == 0:
             return
 
+        if self._merge_small_groups(contraction):
+            return
         orders = filter(_has_microkernel, (contraction, contraction.swapped()))
         candidates = [(self._choose_tile(order), order) for order in orders]
         if not candidates:
@@ -116,15 +123,34 @@ class TileContraction(RewritePattern):
 
         schedule = self._skip_padding(contraction, tile.cycles)
         if schedule is None:
-            schedule = _Schedule(tile, self._cache_block(contraction, tile))
+            schedule = _Schedule(tile, self._cache_block(contraction, tile), _outer_columns(contraction))
         tile_shape = (schedule.tile.rows, schedule.tile.columns)
-        set_tile(contraction, tile_shape, schedule.block, schedule.rows_as_batch)
+        set_tile(contraction, tile_shape, schedule.block, schedule.outer_axes)
         rewriter.notify_op_modified(op)
 
     @property
     def _cache_bytes(self) -> int:
         """The part of the L2 cache that a cache block may fill."""
         return self.target.l2_bytes // 2
+
+    def _merge_small_groups(self, contraction: Contraction) -> bool:
+        """Merge a convolution's groups with their few channels, so that `vectorize` can fill its lanes."""
+        kernel = contraction.stage.kernel
+        groups = contraction.axis_groups()
+        batch, columns = (
+            [name for name in axes if kernel.lengths[name] != 1] for axes in (groups.batch, groups.columns)
+        )
+        if len(batch) != 1 or len(columns) != 1 or not contraction.is_plain or not _has_windows(contraction):
+            return False
+        lanes = self.target.lanes(contraction.dtype)
+        group_count, channels = (kernel.lengths[name] for name in (*batch, *columns))
+        if not is_fraction_of_vector(channels, lanes) or size_hint(group_count * channels) < lanes:
+            return False
+        # Each vector of outputs must come from one vector of inputs.
+        if not any(stride(index, batch[0]) == channels for index in contraction.left.read.at.data):
+            return False
+        merge_axes(kernel, *batch, *columns)
+        return True
 
     def _untiled_cycles(self, contraction: Contraction) -> float:
         groups = contraction.axis_groups()
@@ -134,10 +160,11 @@ class TileContraction(RewritePattern):
 
     def _best_register_tile(self, contraction: Contraction, rows: int) -> RegisterTile:
         """Return the best register tile for some number of rows, with its cycles for each term."""
-        columns = _Shape.of(contraction).columns
+        repeats = _positive_volume(contraction.stage.kernel, _outer_columns(contraction))
+        columns = _Shape.of(contraction).columns // repeats
         lanes = self.target.lanes(contraction.dtype)
         tile = best_register_tile(rows, columns, lanes, self.target, StepCosts.of(contraction, self.target))
-        return tile._replace(cycles=tile.cycles / contraction.group)
+        return tile._replace(cycles=tile.cycles * repeats / contraction.group)
 
     def _choose_tile(self, contraction: Contraction) -> RegisterTile:
         """Return the best register tile, with the total cycles for one point of the batch axes.
@@ -165,6 +192,7 @@ class TileContraction(RewritePattern):
     def _cache_block(self, contraction: Contraction, tile: RegisterTile) -> tuple[int, int]:
         """Return the size of a cache block, as the number of tiles down and the number of panels across."""
         rows, columns, depth = _Shape.of(contraction)
+        columns //= _positive_volume(contraction.stage.kernel, _outer_columns(contraction))
         itemsize = contraction.left.dtype.itemsize
         if columns * depth * itemsize <= self._cache_bytes // 2:
             # The whole right operand stays in cache, so finish a few rows at a time and write them in order.
@@ -216,6 +244,50 @@ def _has_microkernel(contraction: Contraction) -> bool:
     return contraction.group == 1 or bool(contraction.groupable_axes)
 
 
+def _has_windows(contraction: Contraction) -> bool:
+    """Tell whether the left operand has an index that adds a tap to a position, as an image's does."""
+    rows = contraction.axis_groups().rows
+    indices = [names(index) for index in contraction.left.read.at.data]
+    return any(
+        not used.isdisjoint(rows) and not used.isdisjoint(contraction.stage.lengths) for used in indices
+    )
+
+
+def _outer_columns(contraction: Contraction) -> list[str]:
+    """Return the columns' axes that stay outside the tile, since the rest are then contiguous in the operand.
+
+    They are the images of a batch, and also the lines of an image if a window slides over it.
+    """
+    lengths = contraction.stage.kernel.lengths
+    columns = [name for name in contraction.axis_groups().columns if lengths[name] != 1]
+    run: Length = 1
+    while columns and stride(contraction.right.read.offset, columns[-1]) == run:
+        run *= lengths[columns.pop()]
+    return columns if size_hint(run) >= MIN_CONTIGUOUS_COLUMNS else []
+
+
+def _is_window(kernel: object) -> bool:
+    """Tell whether an op is a pool or a depthwise convolution, which is fastest with its channels last."""
+    stage = window_of(kernel) if isinstance(kernel, kernels.KernelOp) else None
+    if stage is None:
+        return False
+    contraction = Contraction.of(stage)
+    if contraction and volume_hint(stage.kernel, contraction.axis_groups().columns) > MAX_TILE_ROWS:
+        return False
+    reads = [op for op in kernels.ops_within(stage) if isinstance(op, kernels.ReadOp)]
+    return any(_slides(index, stage) for read in reads for index in read.at.data)
+
+
+def _slides(index: Length, stage: kernels.StageOp) -> bool:
+    """Tell whether an index is a position plus a tap, in which neighbouring windows overlap."""
+    steps = {name: stride(index, name) for name in axes_in([index])}
+    taps = [name for name in steps if name in stage.lengths]
+    positions = [steps[name] for name in steps if name not in taps]
+    if len(taps) != 1 or len(positions) != 1 or positions[0] is None:
+        return False
+    return size_hint(positions[0]) < size_hint(stage.lengths[taps[0]])
+
+
 def _packing_cycles(contraction: Contraction) -> float:
     """Return the cycles to copy one element of the right operand into a panel."""
     if contraction.group > 1:  # Interleaving the groups moves single elements.
@@ -229,7 +301,7 @@ def _packing_cycles(contraction: Contraction) -> float:
         if right.step(name) == 1 and size_hint(length) >= MAX_TILE_ROWS
     }
     if not contiguous_axes.isdisjoint(contraction.axis_groups().columns):
-        return COPY_CYCLES
+        return TRANSPOSE_CYCLES if _is_window(right.read.tensor.owner) else COPY_CYCLES
     if contiguous_axes and not right.bounds:
         return TRANSPOSE_CYCLES
     return GATHER_CYCLES
@@ -264,6 +336,8 @@ def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Se
         if loop_counter(read) in column_selectors:
             return True
         stage = read.parent_op()
+        if _is_window(read.kernel) and not column_selectors.isdisjoint(read.kernel.stages()[0].lengths):
+            return True  # The window slides along the columns, and would have to mask its lanes.
         # A contraction is exempt, since `assign-layouts` packs its operands to suit it.
         if not isinstance(stage, kernels.StageOp) or Contraction.match(read.kernel):
             continue

@@ -25,7 +25,7 @@ from ngraph.transforms.kernels.layout.conversions import (
     CancelConversion,
     Conversions,
     ConvertConstants,
-    ConvertInputs,
+    ConvertTensors,
     FuseIntoConversion,
 )
 from ngraph.transforms.kernels.layout.costs import layout_cost_for
@@ -53,7 +53,7 @@ class AssignLayouts(Pass):
         priced = [kernel for kernel in all_kernels if kernel.tile or kernel not in constants]
         costs = {kernel: layout_cost_for(kernel, target) for kernel in priced}
         # This rewrites the tensors' types and accesses to the chosen layouts, in place. It returns the axis
-        # that each kernel was assumed to vectorize, by which `ConvertInputs` prices a transposed copy.
+        # that each kernel was assumed to vectorize, by which `ConvertTensors` prices a transposed copy.
         vector_choices = choose_layouts(costs, constants)
 
         # The patterns below insert their copies through this one cache, so that equal copies are shared.
@@ -63,8 +63,8 @@ class AssignLayouts(Pass):
             pack_operands: PackGpuOperands | PackCpuOperands = PackGpuOperands(conversions)
         else:
             pack_operands = PackCpuOperands(conversions, target.l2_bytes)
-        convert_inputs = ConvertInputs(conversions, costs, vector_choices)
-        for pattern in (convert_inputs, pack_operands, ConvertConstants(conversions)):
+        convert_tensors = ConvertTensors(conversions, costs, vector_choices)
+        for pattern in (convert_tensors, pack_operands, ConvertConstants(conversions)):
             # Each walk starts again from the top, so the cache forgets which copies are known to lie above
             # the current kernel. It keeps the copies themselves.
             conversions.begin_walk()

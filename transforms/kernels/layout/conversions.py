@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,7 +18,7 @@ from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.axes import non_unit_axes
 from ngraph.transforms.kernels.analysis.constants import Constants
 from ngraph.transforms.kernels.analysis.equivalence import structural_key
-from ngraph.transforms.kernels.builder import kernel_of
+from ngraph.transforms.kernels.builder import copy_of, kernel_of
 from ngraph.transforms.kernels.editing import simplify_indices, simplify_kernel
 from ngraph.transforms.kernels.fusion.inlining import Producer
 from ngraph.transforms.kernels.layout.costs import LayoutCost, VectorChoice
@@ -89,6 +89,19 @@ class Conversions:
         return True
 
 
+def _write_through_copy(write: kernels.WriteOp, dimension: int, rewriter: PatternRewriter) -> None:
+    """Have a kernel write a new tensor with some dimension last, which a second kernel copies to the result."""
+    kernel = write.kernel
+    assert isinstance(write.tensor, BlockArgument)
+    result = kernel.results[write.tensor.index]
+    type = kernels.type_of(result)
+    users = list(result.uses)
+    copy = rewriter.insert(copy_of(result), InsertPoint.after(kernel))
+    for use in users:
+        use.operation.operands[use.index] = copy.results[0]
+    Layout.with_last(len(type.shape), [dimension]).apply(result)
+
+
 class _Request(NamedTuple):
     """A read's wish for a transposed copy of its tensor."""
 
@@ -100,8 +113,10 @@ class _Request(NamedTuple):
     conversion_cost: float
 
 
-class ConvertInputs(RewritePattern):
+class ConvertTensors(RewritePattern):
     """Convert a non-constant tensor, if the reads that would share the copy gain more than it costs.
+
+    A result is likewise written in another layout and then converted, if its kernel gains enough.
 
     `vector_choices` has the axis that the solver assumed each kernel to vectorize. A copy makes that axis
     contiguous.
@@ -115,6 +130,8 @@ class ConvertInputs(RewritePattern):
     ) -> None:
         self._conversions = conversions
         self._requests: dict[kernels.ReadOp, _Request] = {}
+        self._converted_writes: dict[kernels.WriteOp, str] = {}
+        """The axis that is to be contiguous, for each write that goes through a copy."""
         self._total_gains: Counter[Hashable] = Counter()
         for kernel, cost in costs.items():
             inputs = [tensor for tensor in kernel.inputs() if tensor not in conversions.constants]
@@ -125,6 +142,10 @@ class ConvertInputs(RewritePattern):
                 if request := _request_conversion(read, cost, vector_choices[kernel]):
                     self._requests[read] = request
                     self._total_gains[request.copy_key] += request.gain
+            for write in kernel.writes():
+                request = _request_conversion(write, cost, vector_choices[kernel])
+                if request and request.gain > request.conversion_cost:
+                    self._converted_writes[write] = request.axis
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -132,9 +153,14 @@ class ConvertInputs(RewritePattern):
             request = self._requests.get(read)
             if request and self._total_gains[request.copy_key] > request.conversion_cost:
                 self._conversions.try_make_contiguous(read, request.axis, rewriter)
+        for write in op.writes():
+            if write in self._converted_writes:
+                dimension = dimension_walked_by(write, self._converted_writes[write])
+                assert dimension is not None
+                _write_through_copy(write, dimension, rewriter)
 
 
-def _request_conversion(read: kernels.ReadOp, cost: LayoutCost, choice: VectorChoice) -> _Request | None:
+def _request_conversion(read: kernels.AccessOp, cost: LayoutCost, choice: VectorChoice) -> _Request | None:
     """Return the copy that a read would gain from, or None if it would gain from none."""
     converted = cost.after_conversion(read, choice)
     if converted is None:

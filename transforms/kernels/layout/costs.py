@@ -6,23 +6,27 @@ axis is one instruction for a whole vector. Any other is a gather or a scatter, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import error_at
-from ngraph.dialects.symbolic.lengths import Length, as_variable, product, size_hint, stride
+from ngraph.dialects.symbolic.lengths import Length, as_variable, names, size_hint, stride
 from ngraph.dialects.symbolic.ranges import lane_step
 from ngraph.support.targets import Target
 from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.axes import non_unit_axes, volume_of
+from ngraph.transforms.kernels.analysis.batches import without_batches
 from ngraph.transforms.kernels.analysis.constants import is_loop_invariant
 from ngraph.transforms.kernels.analysis.contractions import Contraction
 from ngraph.transforms.kernels.analysis.costs import (
     PER_GATHERED_LANE,
+    PER_TRANSPOSED_VECTOR,
     CostModel,
     epilogue_width,
     non_contiguous_lane_cost,
+    shuffled_cost,
 )
 from ngraph.transforms.kernels.layout.layouts import (
     Layout,
@@ -40,8 +44,10 @@ STRIDED_ROW_COST = 0.25
 """The cost for each element of a left operand that is not contiguous along the sum."""
 LAUNCH_COST = 500
 """The overhead of one more kernel."""
+MASK_COST = 4
+"""The instructions that work out which lanes of a vector are within bounds."""
 CONVERSION_VECTOR_OPS = 2
-"""The instructions for each vector that a conversion writes, beside the gather that reads it."""
+"""The instructions for each vector that a conversion writes, beside those that read it."""
 FALLBACK_SHARE = 1e-3
 """The share of a kernel's points that are expected to run the body of a `kernels.fallback`."""
 GPU_LOAD_WIDTH = 4
@@ -80,6 +86,21 @@ def can_skip_packing(contraction: Contraction, offset: Length) -> bool:
     # A loop-invariant operand is packed once, outside its loop, which pays even for few tiles.
     is_seldom_read = has_few_tiles and not is_loop_invariant(contraction.right.read)
     return is_already_in_panels or is_small or is_seldom_read
+
+
+def covers_tensor(write: kernels.AccessOp) -> bool:
+    """Tell whether a write that is in no guard or stage, and touches no element twice, touches them all."""
+    return write.kernel.volume == kernels.type_of(write.tensor).size
+
+
+def _is_masked_by_lane(access: kernels.AccessOp, axis: str) -> bool:
+    """Tell whether a window's read is under a guard that differs between the lanes along an axis."""
+    is_guarded = False
+    parent = access.parent_op()
+    while isinstance(parent, kernels.GuardOp):
+        is_guarded |= any(axis in names(index) for index in parent.indices())
+        parent = parent.parent_op()
+    return is_guarded and isinstance(parent, kernels.StageOp)
 
 
 def _innermost_first(loop: kernels.Loop) -> list[str]:
@@ -127,8 +148,11 @@ class LayoutCost:
 
         # A cold stage is in a `kernels.fallback`, and runs too seldom to decide the schedule.
         usual_stages = [stage for stage in kernel.stages() if not stage.is_cold]
+        self._is_elementwise = not usual_stages
         stage_rank = max((len(non_unit_axes(stage)) for stage in usual_stages), default=0)
-        choices = [VectorChoice(kernel_axis=name) for name in _innermost_first(kernel)]
+        choices = [
+            VectorChoice(kernel_axis=name) for name in without_batches(kernel, _innermost_first(kernel))
+        ]
         choices += [VectorChoice(stage_position=position) for position in range(stage_rank)]
         self.vector_choices = choices or [VectorChoice()]
 
@@ -143,13 +167,15 @@ class LayoutCost:
         """Return the cost of all the runs of an access, if its tensor has a given layout."""
         axis = choice.axis_at(access)
         per_element = self._element_cost(access, axis, layout.offset(access)) if axis else 1
+        if axis and self._model.is_for_cpu and _is_masked_by_lane(access, axis):
+            per_element += MASK_COST / self._filled_lanes(access, axis)
         cost = size_hint(access.trip_count()) * per_element
         return cost * FALLBACK_SHARE if access.is_cold else cost
 
     def after_conversion(self, access: kernels.AccessOp, choice: VectorChoice) -> ConvertedRead | None:
-        """Return the outcome of reading from a transposed copy, or None if no such copy could help."""
+        """Return the outcome of accessing a transposed copy, or None if no such copy could help."""
         axis = choice.axis_at(access)
-        if not axis or not isinstance(access, kernels.ReadOp):
+        if not axis or not (isinstance(access, kernels.ReadOp) or self._can_write_a_copy(access)):
             return None
         dimension = dimension_walked_by(access, axis)
         if dimension is None:
@@ -157,19 +183,45 @@ class LayoutCost:
         layout = Layout.with_last(len(access.at.data), [dimension])
         return ConvertedRead(axis, dimension, self.access_cost(access, choice, layout))
 
+    def _can_write_a_copy(self, write: kernels.AccessOp) -> bool:
+        """Tell whether a kernel that does much work could write a new tensor, which is then transposed."""
+        if not self._model.is_for_cpu or write.parent_op() is not self.kernel or not self.kernel.stages():
+            return False
+        return write.tensor.has_one_use() and covers_tensor(write)
+
     def conversion_cost(self, access: kernels.AccessOp) -> float:
-        """Return the cost of a kernel that copies, by gathering, the part of a tensor that a read touches."""
-        elements = size_hint(product(span.length for span in accessed_spans(access)))
-        return LAUNCH_COST + elements * (PER_GATHERED_LANE + CONVERSION_VECTOR_OPS / self.register_lanes)
+        """Return the cost of a kernel that transposes the part of a tensor that an access touches."""
+        lengths = [size_hint(span.length) for span in accessed_spans(access)]
+        per_element: float = PER_GATHERED_LANE
+        if self._model.is_for_cpu:
+            per_element = PER_TRANSPOSED_VECTOR / self.register_lanes
+        return LAUNCH_COST + math.prod(lengths) * (per_element + CONVERSION_VECTOR_OPS / self.register_lanes)
 
     def _element_cost(self, access: kernels.AccessOp, axis: str, offset: Length) -> float:
         """Return an access's cost for each element, if it is at `offset` and has `axis` in the lanes."""
-        # `lane_step` is the distance in memory between adjacent lanes, or None if it varies.
-        is_broadcast_or_contiguous = lane_step(offset, axis, self.vector_width) in (0, 1)
-        if not is_broadcast_or_contiguous or self._has_varying_lookup(access, axis):
+        if self._has_varying_lookup(access, axis):
             return non_contiguous_lane_cost(access)
-        axis_length = max(size_hint(access.ranges()[axis]), 1)
-        return 1 / min(self.register_lanes, axis_length)
+        # `lane_step` is the distance in memory between adjacent lanes, or None if it varies.
+        if lane_step(offset, axis, self.vector_width) in (0, 1):
+            return 1 / self._filled_lanes(access, axis)
+        if self._model.is_for_cpu:
+            if shuffled := shuffled_cost(offset, axis, self.vector_width):
+                return shuffled / self._filled_lanes(access, axis)
+            if self._can_transpose(access, offset):
+                return PER_TRANSPOSED_VECTOR / self._filled_lanes(access, axis)
+        return non_contiguous_lane_cost(access)
+
+    def _filled_lanes(self, access: kernels.AccessOp, axis: str) -> int:
+        return min(self.register_lanes, max(size_hint(access.ranges()[axis]), 1))
+
+    def _can_transpose(self, access: kernels.AccessOp, offset: Length) -> bool:
+        """Tell whether `vectorize` could have a read transposed in registers, if it were at `offset`."""
+        if not isinstance(access, kernels.ReadOp) or not self._is_elementwise or is_in_lookup(access):
+            return False
+        return any(
+            stride(offset, name) == 1 and 2 * size_hint(length) > self.register_lanes
+            for name, length in self.kernel.axes.data
+        )
 
     def _has_varying_lookup(self, access: kernels.AccessOp, axis: str) -> bool:
         """Tell whether an access uses a looked-up position that differs between the lanes along an axis."""

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import fresh_name
-from ngraph.dialects.symbolic.lengths import Length, names, stride
+from ngraph.dialects.symbolic.lengths import Length, names, stride, terms, variable
 from ngraph.dialects.symbolic.ranges import bounds, linearize
 from ngraph.transforms.kernels.storage import relocate
 
@@ -83,9 +83,15 @@ def dimensions_using(access: kernels.AccessOp, axes: Collection[str]) -> list[in
 def dimension_walked_by(access: kernels.AccessOp, axis: str) -> int | None:
     """Return the dimension that an axis steps through by ones, or None unless it moves just that one."""
     dimensions = dimensions_using(access, [axis])
-    if len(dimensions) == 1 and stride(access.at.data[dimensions[0]], axis) == 1:
-        return dimensions[0]
-    return None
+    if len(dimensions) != 1:
+        return None
+    index = access.at.data[dimensions[0]]
+    # The channels of a group each read that group's inputs, which on average is a step of one as well.
+    grouped = [
+        (atoms[0].args, step) for atoms, step in terms(index) if atoms and atoms[0].function == "floordiv"
+    ]
+    walks_groups = any(args == (variable(axis), step) for args, step in grouped)
+    return dimensions[0] if stride(index, axis) == 1 or walks_groups else None
 
 
 def is_in_lookup(access: kernels.AccessOp) -> bool:

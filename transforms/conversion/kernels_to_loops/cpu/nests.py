@@ -4,7 +4,8 @@
         for each step of each axis within the block, with the last axis in vectors:
             the kernel's body
 
-The kernel's `block`, `vector` and `parallel` attributes decide the shape of the nest.
+The kernel's `block`, `vector` and `parallel` attributes decide the shape of the nest. With `transposes` or
+`unroll`, the last two axes are left to squares.py or strips.py.
 """
 
 from xdsl.ir import SSAValue
@@ -12,6 +13,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import Length, ceildiv
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
+from ngraph.transforms.conversion.kernels_to_loops.cpu.squares import lower_squares
+from ngraph.transforms.conversion.kernels_to_loops.cpu.strips import lower_strips
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, for_each_block, for_each_vector
 from ngraph.transforms.loops.builder import Carried, LoopBuilder
 
@@ -20,11 +23,17 @@ def lower_nest(kernel: kernels.KernelOp, build: LoopBuilder, memory: dict[SSAVal
     """Build an untiled kernel's loops. `memory` maps each of its buffers to a memref."""
     axes = kernel.axes.data
     widths = [kernel.width if depth == len(axes) - 1 else 1 for depth in range(len(axes))]
+    lower_register_block = lower_squares if kernel.transposes else lower_strips if kernel.unroll else None
+    if lower_register_block:
+        widths[-2] = kernel.strip_length
     steps = [ceildiv(axis.length, width) for axis, width in zip(axes, widths, strict=True)]
 
     def lower_loops(spans: list[Span], point: Point, depth: int = 0) -> Carried:
         if depth == len(axes):
             return point.lower(kernel.body.ops)
+        if lower_register_block and depth == len(axes) - 2:
+            lower_register_block(kernel, point, *spans[depth:])
+            return ()
         name, length = axes[depth]
         width = widths[depth]
 

@@ -15,9 +15,10 @@ from ngraph.dialects.kernels import KernelOp
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, evaluate, minimum, variable
 from ngraph.dialects.symbolic.ranges import linearize
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
+from ngraph.transforms.conversion.kernels_to_loops.cpu.squares import transpose
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import Span, for_each_vector
 from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
-from ngraph.transforms.loops.builder import Carried, LoopBuilder
+from ngraph.transforms.loops.builder import Carried
 from ngraph.transforms.loops.values import value_type, with_lanes
 
 SQUARE_BYTES = 32
@@ -123,28 +124,6 @@ def _pack_squares(
         build.for_each(0, ceildiv(inner.length, side), pack_square)
 
     build.for_each(0, width // side, pack_strip)
-
-
-def transpose(build: LoopBuilder, rows: list[SSAValue]) -> list[SSAValue]:
-    """Transpose a square of vectors, whose side is a power of two, with shuffles.
-
-    It swaps the two quarters off the diagonal, then does the same within each quarter, down to elements.
-    """
-    side = len(rows)
-    half = side // 2
-    while half > 0:
-        # Rows `r` and `r + half` trade runs of `half` lanes. In a shuffle, the lower row's start at `side`.
-        for_upper = [side + lane - half if lane & half else lane for lane in range(side)]
-        for_lower = [lane + half for lane in for_upper]
-        swapped = []
-        for r in range(side):
-            if r & half:
-                swapped.append(build.shuffle(rows[r - half], rows[r], for_lower))
-            else:
-                swapped.append(build.shuffle(rows[r], rows[r + half], for_upper))
-        rows = swapped
-        half //= 2
-    return rows
 
 
 def packed_tile_size(contraction: Contraction) -> int:
