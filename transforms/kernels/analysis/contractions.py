@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from ngraph.transforms.kernels.analysis.axes import axes_in, non_unit_axes
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Axis, Bound
 from ngraph.dialects.symbolic.lengths import Length, names, product, stride, substitute
@@ -33,6 +34,8 @@ SLAB_TERMS = 1024
 """The most terms of a panel that are decoded at a time, for a block of many rows."""
 MAX_SLAB_ROWS = 256
 """The most rows in a block that shares its slabs. All their sums are in scratch memory."""
+SMALL_GROUP_SIZES = (2, 4, 8)
+"""The numbers of channels at which several groups of a convolution share one vector."""
 MIN_SLAB_TILES = 3
 """The fewest tiles that repay storing a decoded slab, beside each decoding it in registers."""
 
@@ -247,6 +250,22 @@ class Contraction:
         """The steps of the sum's outermost axis in a slab of decoded terms, or 0 if one is too long."""
         terms = product(axis.length for axis in self.loop_axes[1:])
         return SLAB_TERMS // terms if isinstance(terms, int) and terms > 0 else 0
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether an index of the left operand adds a summed axis to another, as a convolution's does."""
+        summed = self.stage.lengths.keys()
+        indices = [set(axes_in([index])) for index in self.left.read.at.data]
+        return any(axes & summed and axes - summed - self.right.axes for axes in indices)
+
+    @property
+    def small_groups(self) -> tuple[str, str] | None:
+        """The axes of the groups and of their channels, in a convolution that has few channels in each."""
+        lengths = non_unit_axes(self.stage.kernel)
+        batch, _, columns = ([name for name in axes if name in lengths] for axes in self.axis_groups())
+        if len(batch) != 1 or len(columns) != 1 or lengths[columns[0]] not in SMALL_GROUP_SIZES:
+            return None
+        return (batch[0], columns[0]) if self.is_plain and self.has_windows else None
 
     def fits_scratch(self, lines: int) -> bool:
         """Tell whether a task has room to pack this many rows and columns, each as long as the sum."""

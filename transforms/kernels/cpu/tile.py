@@ -48,6 +48,8 @@ GATHER_CYCLES = 2
 """The cycles to pack one element, if each must be loaded alone."""
 MIN_CONTIGUOUS_COLUMNS = 24
 """The shortest run of columns that is worth tiles of its own."""
+MAX_COLUMN_STEP = 8
+"""The largest stride of a convolution at which its columns still count as a run."""
 LONG_AXIS = 256
 """The number of rows and of columns above which a walk down a column of the result misses the cache."""
 
@@ -136,20 +138,18 @@ class TileContraction(RewritePattern):
     def _merge_small_groups(self, contraction: Contraction) -> bool:
         """Merge a convolution's groups with their few channels, so that `vectorize` can fill its lanes."""
         kernel = contraction.stage.kernel
-        groups = contraction.axis_groups()
-        batch, columns = (
-            [name for name in axes if kernel.lengths[name] != 1] for axes in (groups.batch, groups.columns)
-        )
-        if len(batch) != 1 or len(columns) != 1 or not contraction.is_plain or not _has_windows(contraction):
+        axes = contraction.small_groups
+        if axes is None:
             return False
+        group, channel = axes
         lanes = self.target.lanes(contraction.dtype)
-        group_count, channels = (kernel.lengths[name] for name in (*batch, *columns))
-        if not is_fraction_of_vector(channels, lanes) or size_hint(group_count * channels) < lanes:
+        channels = kernel.lengths[channel]
+        if not is_fraction_of_vector(channels, lanes) or volume_hint(kernel, axes) < lanes:
             return False
         # Each vector of outputs must come from one vector of inputs.
-        if not any(stride(index, batch[0]) == channels for index in contraction.left.read.at.data):
+        if not any(stride(index, group) == channels for index in contraction.left.read.at.data):
             return False
-        merge_axes(kernel, *batch, *columns)
+        merge_axes(kernel, group, channel)
         return True
 
     def _untiled_cycles(self, contraction: Contraction) -> float:
@@ -244,15 +244,6 @@ def _has_microkernel(contraction: Contraction) -> bool:
     return contraction.group == 1 or bool(contraction.groupable_axes)
 
 
-def _has_windows(contraction: Contraction) -> bool:
-    """Tell whether the left operand has an index that adds a tap to a position, as an image's does."""
-    rows = contraction.axis_groups().rows
-    indices = [names(index) for index in contraction.left.read.at.data]
-    return any(
-        not used.isdisjoint(rows) and not used.isdisjoint(contraction.stage.lengths) for used in indices
-    )
-
-
 def _outer_columns(contraction: Contraction) -> list[str]:
     """Return the columns' axes that stay outside the tile, since the rest are then contiguous in the operand.
 
@@ -260,10 +251,15 @@ def _outer_columns(contraction: Contraction) -> list[str]:
     """
     lengths = contraction.stage.kernel.lengths
     columns = [name for name in contraction.axis_groups().columns if lengths[name] != 1]
+    offset = contraction.right.read.offset
+    step = stride(offset, columns[-1]) if columns else None
+    if not isinstance(step, int) or not 0 < step <= MAX_COLUMN_STEP:
+        return []
     run: Length = 1
-    while columns and stride(contraction.right.read.offset, columns[-1]) == run:
+    while columns and stride(offset, columns[-1]) == run * step:
         run *= lengths[columns.pop()]
-    return columns if size_hint(run) >= MIN_CONTIGUOUS_COLUMNS else []
+    # Dividing by a dynamic length in each lane would be far slower than leaving some lanes empty.
+    return columns if not isinstance(run, int) or run >= MIN_CONTIGUOUS_COLUMNS else []
 
 
 def _is_window(kernel: object) -> bool:

@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from ngraph.dialects.symbolic.ranges import count_calls, simplify
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import names
 from ngraph.support.targets import find_target
@@ -44,16 +45,32 @@ FEW_TAPS = 9
 """The number of taps up to which a contraction counts as a forward convolution, however small its image."""
 
 
-def _suits_contraction(view: Producer, read: kernels.ReadOp) -> bool:
+def _suits_contraction(view: Producer, read: kernels.ReadOp, is_cpu: bool) -> bool:
     """Tell whether inlining a view at a read leaves the reader's contraction, if it has one, efficient."""
     contraction = Contraction.match(read.kernel)
     # A view of one element is a scalar, which has no layout to spoil.
     if contraction is None or view.kernel.volume == 1:
         return True
+    if is_cpu and read is contraction.left.read and contraction.has_windows:
+        if contraction.small_groups and Operand.match(view.write.value):
+            return True  # It will not be tiled.
+        if _shuffles_channels(view, read, contraction):
+            return False
     for operand in (contraction.left, contraction.right):
         if operand.read is read:
             return _suits_operand(view, operand, contraction.stage)
     return True  # The read is in the epilogue.
+
+
+def _shuffles_channels(view: Producer, read: kernels.ReadOp, contraction: Contraction) -> bool:
+    """Tell whether a view would cut a depthwise convolution's channels apart, and its vectors with them."""
+    source = Operand.match(view.write.value)
+    if source is None:
+        return False
+    ranges = read.ranges()
+    indices = [simplify(index, ranges) for index in source.indices_at(view.point(read.at.data))]
+    channels = contraction.axis_groups().batch
+    return any(count_calls(index) > 1 and not names(index).isdisjoint(channels) for index in indices)
 
 
 def _suits_operand(view: Producer, operand: Operand, stage: kernels.StageOp) -> bool:
@@ -87,6 +104,7 @@ class InlineView(RewritePattern):
     """Inline a view into each of its readers that can take it, and erase it if none is left."""
 
     only_into_views: bool
+    is_cpu: bool = False
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: kernels.KernelOp, rewriter: PatternRewriter) -> None:
@@ -102,7 +120,7 @@ class InlineView(RewritePattern):
             if self.only_into_views:
                 if is_view(consumer):
                     view.inline([read], rewriter)
-            elif _suits_contraction(view, read):
+            elif _suits_contraction(view, read, self.is_cpu):
                 view.inline([read], rewriter)
                 simplify_kernel(consumer, rewriter)
         view.erase_if_unused(rewriter)
@@ -127,6 +145,7 @@ class FuseKernels(Pass):
     target: str = "host"
 
     def run(self, module: ModuleOp) -> None:
+        is_cpu = not find_target(self.target).multiprocessors
         # Chains of views are composed first, since half of a chain can look worse than the whole.
         rewrite(module, [InlineView(only_into_views=True)], repeat=False)
         rewrite(module, [SimplifyKernel()], repeat=False)
@@ -134,7 +153,7 @@ class FuseKernels(Pass):
         # The walk goes backwards, so that a diamond's branches are fused before its source is visited.
         constants = Constants(module)
         patterns = [
-            InlineView(only_into_views=False),
+            InlineView(only_into_views=False, is_cpu=is_cpu),
             InlineElementwise(constants),
             AttachEpilogue(constants),
             NestBlockSums(constants),
@@ -143,7 +162,6 @@ class FuseKernels(Pass):
 
         # Concats come last, or they would take in ops that could have been epilogues.
         # A GPU may run a scatter on one thread of many thousands, so there a scatter gets no extra work.
-        is_cpu = not find_target(self.target).multiprocessors
         into_stages = InlineElementwise(constants, into_concats=True, into_scatters=is_cpu)
         rewrite(module, [into_stages], repeat=False, reverse=True)
         rewrite(module, [DeduplicateReads()], repeat=False)

@@ -27,7 +27,8 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.symbolic.lengths import Length, ceildiv, minimum, size_hint
 from ngraph.transforms.conversion.kernels_to_loops.bodies import Point
 from ngraph.transforms.conversion.kernels_to_loops.cpu.attention.task import AttentionTask
-from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, read_operand, transpose
+from ngraph.transforms.conversion.kernels_to_loops.cpu.packing import pack_panel, read_operand
+from ngraph.transforms.conversion.kernels_to_loops.cpu.squares import transpose
 from ngraph.transforms.conversion.kernels_to_loops.strip_mining import (
     Span,
     chunk,
