@@ -173,9 +173,9 @@ FUNCTIONS = {
     "tanh": Function(FLOATS, np.tanh, (lambda g, y, x: g * (1 - y * y),), cost=35),
     "sigmoid": Function(FLOATS, _sigmoid, (lambda g, y, x: g * (y * (1 - y)),), cost=30),
     "erf": Function(FLOATS, erf, (lambda g, y, x: g * (exp(-(x * x)) * (2 / math.sqrt(math.pi))),), cost=25),
-    "sin": Function(FLOATS, np.sin, (lambda g, y, x: g * cos(x),), cost=100),
-    "cos": Function(FLOATS, np.cos, (lambda g, y, x: g * -sin(x),), cost=100),
-    "atan": Function(FLOATS, np.arctan, (lambda g, y, x: g / (x * x + 1),), cost=100),
+    "sin": Function(FLOATS, np.sin, (lambda g, y, x: g * cos(x),), cost=40),
+    "cos": Function(FLOATS, np.cos, (lambda g, y, x: g * -sin(x),), cost=40),
+    "atan": Function(FLOATS, np.arctan, (lambda g, y, x: g / (x * x + 1),), cost=35),
     # Selection and conversion.
     "where": Function(
         ANY,

@@ -39,7 +39,7 @@ def _computing_kernels(module: Operation) -> set[str]:
         for op in nested_ops(module)
         # These ops apply a scalar function, index by data, and apply a linear map such as Winograd's. A stage
         # is an inner loop, which reduces if it has results and otherwise only writes.
-        if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp)
+        if isinstance(op, kernels.ApplyOp | kernels.LookupOp | kernels.MixOp | kernels.SortOp)
         or (isinstance(op, kernels.StageOp) and op.results)
     }
 

@@ -61,13 +61,34 @@ def _convert(build: Builder, op: loops.ConvertOp, x: Value) -> Value:
         widens = element_bytes(target) > element_bytes(x.type)
         return build.fpext(x, target) if widens else build.fptrunc(x, target)
     if is_float(x.type):
-        saturating = "fptoui.sat" if op.unsigned else "fptosi.sat"
-        return build.intrinsic(saturating, [x], target, [target, x.type])
+        return _saturate(build, x, target, bool(op.unsigned))
     if is_float(target):
         return build.uitofp(x, target) if op.unsigned else build.sitofp(x, target)
     if element_type(target).width < element_type(x.type).width:
         return build.trunc(x, target)
     return build.zext(x, target) if op.unsigned else build.sext(x, target)
+
+
+def _saturate(build: Builder, x: Value, target: Value, is_unsigned: bool) -> Value:
+    """Convert floats to integers, clamping to their range, with 0 for NaN.
+
+    LLVM's own saturating conversion takes the lanes of a vector one at a time.
+    """
+    bits = element_type(target).width
+    lowest = 0 if is_unsigned else -(2 ** (bits - 1))
+    end = lowest + 2**bits  # Both limits are exact as floats.
+
+    def constant(value: float, type: Value) -> Value:
+        return build.splat(ir.Constant(element_type(type), value), type)
+
+    # The conversion of a number that is out of range is poison, which a select that passes it over ignores.
+    converted = build.fptoui(x, target) if is_unsigned else build.fptosi(x, target)
+    is_number = build.compare("ord", x, x)
+    below = build.select(is_number, constant(lowest, target), constant(0, target))
+    result = build.select(build.compare("ogt", x, constant(float(lowest), x.type)), converted, below)
+    return build.select(
+        build.compare("oge", x, constant(float(end), x.type)), constant(end - 1, target), result
+    )
 
 
 _FLOAT_REDUCTIONS: dict[str, type[Operation]] = {

@@ -40,13 +40,14 @@ from ngraph.dialects.kernels.host import (
 from ngraph.dialects.kernels.joining import JoinOp, aliases_of, is_only_read, is_pinned
 from ngraph.dialects.kernels.kernel import KernelOp
 from ngraph.dialects.kernels.mixing import MixOp, PickOp, SoftmaxOp, matrices_attr
+from ngraph.dialects.kernels.sorting import SortOp, sorting_room, sorting_unit
 from ngraph.dialects.kernels.types import SCALAR_TYPES, BufferType, TensorType, dtype_of, type_of
 
 KERNELS = Dialect(
     "kernels",
     [
         *(KernelOp, StageOp, GuardOp, LookupOp, YieldOp, ReadOp, WriteOp, ScalarOp, IndexOp, ApplyOp),
-        *(MixOp, SoftmaxOp, PickOp, FallbackOp, DecodeOp, ClockOp),
+        *(MixOp, SoftmaxOp, PickOp, SortOp, FallbackOp, DecodeOp, ClockOp),
         *(WeightOp, ConstantOp, RequireOp, MeasureOp, KeepOp, JoinOp, AllocOp, LaunchOp, CommitOp),
         *(RepeatOp, WhileOp, IfOp, NextOp, SlotOp),
         *(PostOp, CollectOp, PrintOp),
@@ -93,6 +94,7 @@ __all__ = [
     "Scope",
     "SlotOp",
     "SoftmaxOp",
+    "SortOp",
     "StageOp",
     "TensorType",
     "WeightOp",
@@ -109,6 +111,8 @@ __all__ = [
     "lifetimes",
     "matrices_attr",
     "ops_within",
+    "sorting_room",
+    "sorting_unit",
     "symbols_in",
     "type_of",
     "yielded",

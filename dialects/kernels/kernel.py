@@ -39,6 +39,7 @@ from ngraph.dialects.attributes import (
 )
 from ngraph.dialects.kernels.accesses import ReadOp, WriteOp
 from ngraph.dialects.kernels.body import BodyOp, LookupOp, Loop, StageOp, ops_within
+from ngraph.dialects.kernels.sorting import SortOp
 from ngraph.dialects.kernels.types import (
     TensorType,
 )
@@ -159,6 +160,12 @@ class KernelOp(Loop):
 
     def stages(self) -> list[StageOp]:
         return [op for op in self.body_ops() if type(op) is StageOp]
+
+    @property
+    def sort(self) -> SortOp | None:
+        """The sort that makes up the kernel's body, if one does."""
+        last = self.body.block.last_op
+        return last if isinstance(last, SortOp) else None
 
     @property
     def can_fail(self) -> bool:

@@ -62,7 +62,7 @@ from ngraph.dialects.tensor_axes.placement import PLACEMENT, Placement, Placemen
 from ngraph.dialects.tensor_axes.quantization import DequantizeOp, QuantizationOp, QuantizeOp
 from ngraph.dialects.tensor_axes.randomness import RandomOp, derive_key
 from ngraph.dialects.tensor_axes.reductions import CumsumOp, DotOp, ReduceOp
-from ngraph.dialects.tensor_axes.sorting import ArgsortOp
+from ngraph.dialects.tensor_axes.sorting import ArgsortOp, SortOp
 from ngraph.dialects.tensor_axes.updating import UpdateSliceOp
 from ngraph.dialects.tensor_axes.views import (
     BroadcastOp,
@@ -87,7 +87,8 @@ AXES = Dialect(
         *(ConcatOp, GatherOp, ScatterAddOp, ScatterOp, UpdateSliceOp),
         *(ScanOp, WhileOp, IfOp, YieldOp),
         *(GradOp, CheckpointOp, BarrierOp, CustomGradientOp),
-        *(SoftmaxOp, AttentionOp, NormalizeOp, GeluOp, ArgsortOp, RandomOp, QuantizeOp, DequantizeOp),
+        *(SoftmaxOp, AttentionOp, NormalizeOp, GeluOp, RandomOp, QuantizeOp, DequantizeOp),
+        *(ArgsortOp, SortOp),
         *(RankScatterOp, RankGatherOp, RankBroadcastOp, AllReduceOp, SendOp, ReceiveOp),
     ],
     [TensorType, WindowsAttr, AxisAttr, GroupAttr, PlacementAttr],
@@ -160,6 +161,7 @@ __all__ = [
     "SliceOp",
     "SlidingOp",
     "SoftmaxOp",
+    "SortOp",
     "SplitOp",
     "TensorOp",
     "TensorType",

@@ -1,20 +1,30 @@
-"""The argsort op. A sorted tensor is a gather at the positions that it gives, so sorting needs no VJP."""
+"""The ops that sort. A sorted tensor is a gather at the positions that argsort gives, so sorting needs no VJP."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import prop_def
+from xdsl.irdl import operand_def, prop_def
+from xdsl.utils.exceptions import VerifyException
 
 from ngraph.dialects.attributes import Axis, NameAttr
 from ngraph.dialects.operators import where
-from ngraph.dialects.tensor_axes.base import Named, TensorType, check_axes, tensor_syntax, type_of
+from ngraph.dialects.symbolic.lengths import Length, evaluate
+from ngraph.dialects.tensor_axes.base import (
+    AxesOp,
+    Named,
+    Requirement,
+    TensorType,
+    check_axes,
+    tensor_syntax,
+    type_of,
+)
 from ngraph.dialects.tensor_axes.composites import CompositeOp
 from ngraph.dialects.tensor_axes.expr import Expr
-from ngraph.support.dtypes import I32, I64, widened
+from ngraph.support.dtypes import I32, I64, kind_of, widened
 from ngraph.support.third_party.xdsl_ops import op_definition
 
 if TYPE_CHECKING:
@@ -84,6 +94,62 @@ class ArgsortOp(CompositeOp):
         has_several = build.apply("less", 1, count.value)
         *_, sorted_origins = build.while_loop(has_several, start, compare_and_swap)
         return sorted_origins
+
+
+@op_definition
+class SortOp(AxesOp):
+    """The lowest of some i64 along one axis, in rising order. The result's type says how many.
+
+    Example: `axes.sort %keys along K`
+
+    `decompose` makes it from an argsort, for a CPU.
+    """
+
+    name = "axes.sort"
+    x = operand_def(TensorType)
+    along = prop_def(NameAttr)
+    assembly_format = tensor_syntax("%x `along` $along")
+
+    @property
+    def count(self) -> Length:
+        return self.type.lengths[self.along.data]
+
+    def infer(self) -> TensorType:
+        source = type_of(self.x)
+        for type in (source, self.type):
+            check_axes([self.along.data], type)
+        if source.dtype != I64 or source.lengths[self.along.data] in (0, 1):
+            raise VerifyException(f"sorts two or more i64, not {source.brief()}")
+        return TensorType.of(source.lengths | {self.along.data: self.count}, I64)
+
+    def requirements(self) -> Iterator[Requirement]:
+        along = self.along.data
+        length = type_of(self.x).lengths[along]
+        yield Requirement.at_most(self.count, length, f"axis '{along}' has fewer than {self.count} elements")
+
+    def meaning(self, inputs: Sequence[Named], lengths: Mapping[str, int]) -> Named:
+        (x,) = inputs
+        axis = x.names.index(self.along.data)
+        return Named(np.sort(x.values, axis).take(np.arange(evaluate(self.count, lengths)), axis), x.names)
+
+
+def sort_keys(x: Expr, descending: bool = False) -> Expr:
+    """Return integers that sort as x does, or in reverse. Both zeros share a key, and so do all NaNs."""
+    dtype = widened(x.dtype)
+    if kind_of(dtype) == "f":
+        # Floats of one sign are in the order of their bits, and NaNs come after infinity.
+        key_dtype = np.dtype(f"int{8 * dtype.itemsize}")
+        infinity_bits = int(np.array(np.inf, dtype).view(key_dtype))
+        bits = x.wrap(x.build.widen(x.value)).bitcast(key_dtype)
+        magnitude = bits & int(np.iinfo(key_dtype).max)
+        signed = where(bits < 0, -magnitude, magnitude)
+        keys = where(magnitude > infinity_bits, infinity_bits + 1, signed)
+    elif dtype.itemsize < I32.itemsize:
+        keys = x.cast(I32)
+    else:
+        keys = x
+    # Inverting the bits reverses the order, and unlike negation it cannot overflow.
+    return ~keys if descending else keys
 
 
 def _sorts_before(a: Expr, b: Expr) -> Expr:

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.tensor_axes import AxesBuilder, Requirement, type_of
 from ngraph.dialects.tensor_axes.base import union, without
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.graph.assertions import as_indices
 from ngraph.frontends.graph.axes import Axes, AxesLike, Axis, make_axes
 from ngraph.frontends.graph.checks import (
@@ -28,7 +29,7 @@ from ngraph.frontends.graph.nodes import Computed, Op
 from ngraph.frontends.graph.promotion import promote_operands, typed_operand
 from ngraph.frontends.graph.shapes import broadcast
 from ngraph.frontends.graph.state import value_of
-from ngraph.frontends.positional.ranking import lowest_indices, sort_keys
+from ngraph.frontends.positional.ranking import lowest_indices
 from ngraph.support.dtypes import BOOL, I32, I64
 
 

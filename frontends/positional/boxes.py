@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import maximum, minimum, relu, where
 from ngraph.dialects.tensor_axes import Expr, TensorType, type_of
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.selection import nonzero, true_positions
 from ngraph.frontends.positional.shapes import names_of, shape_of
 from ngraph.support.dtypes import I32, I64, extremes

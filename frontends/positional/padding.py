@@ -4,6 +4,7 @@ from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import clip, maximum, where
+from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Integer, names_of
@@ -69,4 +70,15 @@ def pad_by_mode(
         period = maximum(last + last, 1)  # A single element is its own mirror image.
         indices = last - abs(indices % period - last)
     indices = indices + evaluator.tensor(cut_before.value)
-    return named.reorder(named.gather(x, {along: indices.value}), names_of(x))
+
+    def gathered(first: Length, count: Length) -> SSAValue:
+        part = named.slice(indices.value, along, first, count)
+        return named.reorder(named.gather(x, {along: part}), names_of(x))
+
+    if not isinstance(before, int) or not isinstance(after, int) or min(before, after) < 0:
+        return gathered(0, type_of(indices.value).size)
+    # Only the padding needs a gather, which is several times slower than a copy.
+    pieces = [gathered(0, before), x, gathered(before + type_of(x).lengths[along], after)]
+    return named.concat(
+        [piece for piece in pieces if piece is x or type_of(piece).lengths[along] != 0], along
+    )

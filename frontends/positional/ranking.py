@@ -3,26 +3,18 @@
 `evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
-from math import isqrt
-
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import where
-from ngraph.dialects.symbolic.lengths import Length, ceildiv, maximum, minimum, product
-from ngraph.dialects.tensor_axes import AxesBuilder, Expr, type_of
+from ngraph.dialects.symbolic.lengths import Length, maximum, minimum, product
+from ngraph.dialects.tensor_axes import AxesBuilder, type_of
 from ngraph.dialects.tensor_axes.base import without
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.shapes import dtype_of, fresh_names, names_of
-from ngraph.support.dtypes import I32, I64, extremes, kind_of, widened
-
-_MAX_FULL_SORT = 256
-"""The longest axis that `top_k` always sorts whole."""
-_DEFAULT_BLOCK_SIZE = 32
-"""The block size of `top_k` where the length or k is dynamic."""
-_MIN_BLOCK_SIZE = 4
-"""The smallest block size that is faster than sorting the whole axis."""
+from ngraph.frontends.positional.shapes import names_of
+from ngraph.support.dtypes import I32, I64, extremes
 
 
 def arg_extreme(build: PositionalBuilder, kind: str, x: SSAValue, axis: int, last: bool = False) -> SSAValue:
@@ -47,25 +39,6 @@ def arg_extreme(build: PositionalBuilder, kind: str, x: SSAValue, axis: int, las
     return named.cast(named.reorder(index, list(others)), I64)
 
 
-def sort_keys(x: Expr, descending: bool = False) -> Expr:
-    """Return integers that sort as x does, or in reverse. Both zeros share a key, and so do all NaNs."""
-    dtype = widened(x.dtype)
-    if kind_of(dtype) == "f":
-        # Floats of one sign are in the order of their bits, and NaNs come after infinity.
-        key_dtype = np.dtype(f"int{8 * dtype.itemsize}")
-        infinity_bits = int(np.array(np.inf, dtype).view(key_dtype))
-        bits = x.wrap(x.build.widen(x.value)).bitcast(key_dtype)
-        magnitude = bits & int(np.iinfo(key_dtype).max)
-        signed = where(bits < 0, -magnitude, magnitude)
-        keys = where(magnitude > infinity_bits, infinity_bits + 1, signed)
-    elif dtype.itemsize < I32.itemsize:
-        keys = x.cast(I32)
-    else:
-        keys = x
-    # Inverting the bits reverses the order, and unlike negation it cannot overflow.
-    return ~keys if descending else keys
-
-
 def top_k(
     build: PositionalBuilder, x: SSAValue, axis: int, k: Length, largest: bool
 ) -> tuple[SSAValue, SSAValue]:
@@ -86,43 +59,5 @@ def top_k(
 
 
 def lowest_indices(named: AxesBuilder, keys: SSAValue, along: str, k: Length) -> SSAValue:
-    """Return the i64 indices of the k lowest keys, in order, by the faster method for their number."""
-    block_size = _block_size(type_of(keys).lengths[along], k)
-    if block_size < _MIN_BLOCK_SIZE:
-        return _lowest_by_sorting(named, keys, along, k)
-    return _lowest_by_blocks(named, keys, along, k, block_size)
-
-
-def _block_size(length: Length, k: Length) -> int:
-    """Return a power of two that gives about as many blocks as there are elements in k of them."""
-    if isinstance(length, int) and length <= _MAX_FULL_SORT:
-        return 1
-    if not isinstance(length, int) or not isinstance(k, int):
-        return _DEFAULT_BLOCK_SIZE
-    ideal = isqrt(length // max(k, 1))
-    return 1 << (ideal.bit_length() - 1)
-
-
-def _lowest_by_sorting(named: AxesBuilder, keys: SSAValue, along: str, k: Length) -> SSAValue:
-    """Return the i64 indices of the k lowest keys, in order."""
+    """Return the i64 indices of the k lowest keys, in order. The compiler sorts no more than it must."""
     return named.cast(named.slice(named.argsort(keys, along), along, 0, k), I64)
-
-
-def _lowest_by_blocks(named: AxesBuilder, keys: SSAValue, along: str, k: Length, block_size: int) -> SSAValue:
-    """Return the indices of the k lowest keys, by sorting only the k blocks that have the lowest minima."""
-    (in_block,) = fresh_names(1, names_of(keys))
-    block_count = ceildiv(type_of(keys).lengths[along], block_size)
-    # The padding has the highest key, and loses every tie because it comes last.
-    _, highest = extremes(dtype_of(keys))
-    padded = named.slice(named.pad(keys, along, 0, block_size, highest), along, 0, block_count * block_size)
-    blocks = named.split(padded, along, {along: block_count, in_block: block_size})
-
-    minima = named.reduce("min", blocks, [in_block])
-    chosen_blocks = _lowest_by_sorting(named, minima, along, minimum(k, block_count))
-    # The blocks return to their original order, so that ties still go by position.
-    chosen_blocks = named.gather(chosen_blocks, {along: named.argsort(chosen_blocks, along)})
-
-    by_block = named.expr(chosen_blocks) * block_size + named.iota(Axis(in_block, block_size), I64)
-    indices = named.reorder(named.merge(by_block.value, [along, in_block], along), names_of(keys))
-    candidates = named.reorder(named.gather(padded, {along: indices}), names_of(keys))
-    return named.gather(indices, {along: _lowest_by_sorting(named, candidates, along, k)})

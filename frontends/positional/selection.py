@@ -12,9 +12,9 @@ from ngraph.dialects.attributes import Axis
 from ngraph.dialects.operators import where
 from ngraph.dialects.symbolic.lengths import Length, maximum, product
 from ngraph.dialects.tensor_axes import TensorType, type_of
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.checking import check_vector
-from ngraph.frontends.positional.ranking import sort_keys
 from ngraph.frontends.positional.shapes import (
     Invalid,
     as_static,

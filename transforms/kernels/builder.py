@@ -122,6 +122,13 @@ class BodyBuilder:
         append_op(self.block, kernels.StageOp.create(properties=properties, regions=[Region(block)]))
         return BodyBuilder(block)
 
+    def sort(self, lengths: Ranges, keep: Length) -> BodyBuilder:
+        """Add a sort, and return a builder for its body. Finish that body with a write and `end`."""
+        properties = {"axes": AxesAttr(as_axes(lengths)), "keep": LengthAttr(keep)}
+        block = Block()
+        append_op(self.block, kernels.SortOp.create(properties=properties, regions=[Region(block)]))
+        return BodyBuilder(block)
+
     def end(self, *values: SSAValue) -> None:
         """End the block by yielding some values."""
         append_op(self.block, kernels.YieldOp.create(operands=values))

@@ -3,20 +3,24 @@
 `evaluator.require(n, message)` requires that n is at least 0, while importing or else in each call.
 """
 
-from dataclasses import replace
+from functools import partial, reduce
 
 from xdsl.ir import SSAValue
 
-from ngraph.dialects.symbolic.lengths import product
-from ngraph.dialects.tensor_axes import TensorType
+from ngraph.dialects.symbolic.lengths import Length, product
+from ngraph.dialects.tensor_axes import AxesBuilder, Window
+from ngraph.dialects.tensor_axes.unfolding import fold
 from ngraph.frontends.onnx.node import Node, translates, translates_in_f32
 from ngraph.frontends.onnx.windows import declared_windows
 from ngraph.frontends.positional import Invalid, dtype_of, format_shape, rearranging, shape_of
-from ngraph.frontends.positional.windows import output_length, tap_indices
-from ngraph.support.dtypes import BOOL
+from ngraph.frontends.positional.shapes import as_static
+from ngraph.frontends.positional.windows import output_length
+from ngraph.support.dtypes import BOOL, I32
 
 _CHANNEL_ORDERS = {"DCR": "RSC", "CRD": "CRS"}
 """The order within the deep tensor's channels, for each mode. R and S are a block's row and column."""
+
+MAX_SHIFTED_TAPS = 8
 
 
 @translates_in_f32("Col2Im")
@@ -50,21 +54,26 @@ def col2im(node: Node) -> SSAValue:
     taps = {window.taps.name: window.taps.length for window in windows}
     blocks = named.split(build.rename(columns, ["N", "C", "L"]), "C", {"C": channels, **taps})
 
-    padded = {window.along: window.before + length + window.after for window, length in spatial}
-    image = named.full(0, TensorType.of({"N": batch, "C": channels, **padded}, dtype_of(columns)))
-    indices = {}
-    for window in windows:
-        # The image already has its padding, so the indices must not be shifted by it.
-        over_padded_image = replace(window, before=0)
-        indices[window.along] = tap_indices(named, over_padded_image, positions[window.along]).value
-    # Bools cannot be added, so overlapping blocks combine by logical or, which is their maximum.
-    reduction = "max" if dtype_of(columns) == BOOL else "sum"
-    image = named.scatter(reduction, image, named.split(blocks, "L", positions), indices)
-
+    # Bools cannot be added, so overlapping blocks are counted, and any count above 0 is true.
+    is_bool = dtype_of(columns) == BOOL
+    image = named.split(named.cast(blocks, I32) if is_bool else blocks, "L", positions)
     for window, length in spatial:
         build.evaluator.require(length, f"an image cannot have the shape {format_shape(image_shape)}")
-        image = named.slice(image, window.along, window.before, length)
-    return image
+        image = _add_taps(named, image, window, length)
+    return named.reorder(named.cast(image, dtype_of(columns)), ["N", "C", *positions])
+
+
+def _add_taps(named: AxesBuilder, x: SSAValue, window: Window, length: Length) -> SSAValue:
+    """Fold a window's taps into an axis of some length. A few are simply shifted and added, which fuses."""
+    taps, count = window.taps
+    if count not in range(1, MAX_SHIFTED_TAPS + 1):
+        return fold(named, x, window, length)
+    padded = window.before + length + window.after
+    shifted = [
+        named.unslice(named.item(x, taps, tap), window.along, tap * window.dilation, window.stride, padded)
+        for tap in range(as_static(count))
+    ]
+    return named.slice(reduce(partial(named.apply, "add"), shifted), window.along, window.before, length)
 
 
 @translates("DepthToSpace", "SpaceToDepth")

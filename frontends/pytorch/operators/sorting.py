@@ -9,9 +9,10 @@ from ngraph.dialects.operators import floor, maximum, minimum, where
 from ngraph.dialects.symbolic import lengths
 from ngraph.dialects.symbolic.lengths import product
 from ngraph.dialects.tensor_axes import Expr
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional import Integer, dtype_of, names_of, selection, shape_of
 from ngraph.frontends.positional.control import Step, Values, loop
-from ngraph.frontends.positional.ranking import arg_extreme, sort_keys, top_k
+from ngraph.frontends.positional.ranking import arg_extreme, top_k
 from ngraph.frontends.positional.scattering import scatter_leading
 from ngraph.frontends.pytorch.call import Call, Scalar, traced, translates
 from ngraph.frontends.pytorch.operators.reductions import take_along

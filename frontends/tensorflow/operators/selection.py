@@ -6,6 +6,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.operators import minimum, where
+from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, selection, shape_of
 from ngraph.frontends.positional.ranking import sort_keys, top_k
 from ngraph.frontends.tensorflow.node import Node, translates

@@ -44,6 +44,7 @@ from ngraph.transforms.conversion.axes_to_kernels.primitives import (
     lower_primitive,
     read_by_name,
     row_major_type,
+    sort_kernels,
 )
 from ngraph.transforms.kernels.analysis.batches import mark_batches
 from ngraph.transforms.kernels.builder import copy_of, kernel_of
@@ -83,6 +84,9 @@ class LowerPrimitive(RewritePattern):
     def match_and_rewrite(self, op: axes.AxesOp, rewriter: PatternRewriter) -> None:
         if isinstance(op, axes.AttentionOp) and op.type.dtype == F32 and op.factors is None:
             rewriter.replace(op, attention_kernels(op))
+            return
+        if isinstance(op, axes.SortOp):
+            rewriter.replace(op, sort_kernels(op))
             return
         kernel = lower_primitive(op)
         if isinstance(op, axes.ConvOp) and op.result in self.exact:

@@ -285,6 +285,19 @@ def attention_kernels(op: axes.AttentionOp) -> list[kernels.KernelOp]:
     return [softmax_kernel, product]
 
 
+def sort_kernels(op: axes.SortOp) -> list[kernels.KernelOp]:
+    """Build a kernel that sorts in a tensor with room to work, and a view of the values that it keeps."""
+    along = op.along.data
+    length = axes.type_of(op.x).lengths[along]
+    others = without(op.type.lengths, [along])
+    with_room = kernels.TensorType.of(others | {along: kernels.sorting_room(length, op.count)}, op.type.dtype)
+    kernel, out = empty_kernel(others, with_room)
+    body = BodyBuilder(kernel.body.block).sort({along: length}, op.count)
+    _write_by_name(body, read_by_name(body, op.x), out)
+    body.end()
+    return [kernel, kernel_of(row_major_type(op.type), lambda view: read_by_name(view, kernel.results[0]))]
+
+
 def _copying_kernel(
     op: axes.AxesOp, table: SSAValue, updated_axes: Sequence[str]
 ) -> tuple[kernels.KernelOp, SSAValue]:

@@ -17,7 +17,7 @@ from functools import partial, reduce
 from itertools import zip_longest
 
 from xdsl.dialects import arith, vector
-from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8
+from xdsl.dialects.builtin import MemRefType, StringAttr, VectorType, i1, i8, i32
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from ngraph.dialects import kernels, loops
@@ -36,6 +36,7 @@ from ngraph.dialects.symbolic.lengths import (
 )
 from ngraph.dialects.symbolic.ranges import simplify
 from ngraph.support.dtypes import BOOL, I64
+from ngraph.transforms.conversion.kernels_to_loops.cpu.sorting import SortLowering
 from ngraph.transforms.conversion.kernels_to_loops.mixing import apply_matrices
 from ngraph.transforms.conversion.kernels_to_loops.stages import StageLowering
 from ngraph.transforms.kernels.analysis.costs import are_nearby
@@ -142,6 +143,9 @@ class Point:
                 return self._lower_lookup(op, operands)
             case kernels.StageOp():
                 return StageLowering(op, self).lower()
+            case kernels.SortOp() if build.is_for_cpu:
+                SortLowering(op, self).lower()
+                return []
             case kernels.MixOp():
                 return [self._lower_mix(op)]
             case kernels.PickOp():
@@ -308,12 +312,14 @@ class Point:
 
     def _wide_mask(self, positions: Sequence[int]) -> SSAValue:
         """Return the mask of a wide vector, in which the position of each lane that is on is on."""
-        active = self._active_lanes()
+        build = self.build
+        # The lanes are shuffled as integers, since LLVM crashes on some shuffles of bits.
+        active = build.convert(self._active_lanes(), i32)
         lanes_at = [[k for k, at in enumerate(positions) if at == each] for each in range(_cover(positions))]
         # Lane `width` of a shuffle is the first of its second operand, which is off.
         layers = zip_longest(*lanes_at, fillvalue=self.width)
-        masks = [self.build.shuffle(active, self.build.constant(0, active.type), lanes) for lanes in layers]
-        return reduce(partial(self.build.apply, arith.OrIOp), masks)
+        masks = [build.shuffle(active, build.constant(0, active.type), lanes) for lanes in layers]
+        return build.compare("slt", reduce(partial(build.apply, arith.OrIOp), masks), 0)
 
     def _load_nearby(self, memory: SSAValue, uniform: Length, offsets: Sequence[int]) -> SSAValue:
         build = self.build

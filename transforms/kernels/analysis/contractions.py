@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ngraph.transforms.kernels.analysis.axes import axes_in, non_unit_axes
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import Axis, Bound
 from ngraph.dialects.symbolic.lengths import Length, names, product, stride, substitute
 from ngraph.dialects.symbolic.ranges import simplify
 from ngraph.support.dtypes import BYTES, F32, HALVES, I32, DType
+from ngraph.transforms.kernels.analysis.axes import axes_in, non_unit_axes
 
 MAX_PACKED_BYTES = 2**19
 """The scratch memory that one CPU task may use for its packed copies of the operands."""

@@ -27,7 +27,7 @@ LOOP_OVERHEAD = 2
 BOUNDS_CHECK = 4
 """The comparisons and the branch of a guard or a lookup."""
 PER_MIXED_VALUE = 5
-"""The arithmetic that a `kernels.mix` or a `kernels.softmax` does on each value that its body yields.
+"""The arithmetic that a mix, a softmax or a sort does on each value of its body.
 
 A mix is a small, unrolled linear transform, such as Winograd's.
 """
@@ -196,7 +196,7 @@ class CostModel:
             if isinstance(op, kernels.StageOp):
                 # Vector loops do not nest, so a stage keeps its own schedule only outside one.
                 total += self.serial_cost(op, lanes) if lanes else self.scheduled_cost(op)
-            elif isinstance(op, kernels.MixOp | kernels.SoftmaxOp):
+            elif isinstance(op, kernels.MixOp | kernels.SoftmaxOp | kernels.SortOp):
                 per_value = self._body_cost(op, lanes) + PER_MIXED_VALUE * _registers(lanes)
                 total += size_hint(op.volume) * per_value
             elif op.regions and not isinstance(op, kernels.FallbackOp):

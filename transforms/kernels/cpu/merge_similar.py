@@ -118,7 +118,7 @@ def _block_classes(kernel: kernels.KernelOp) -> Hashable:
 
 def _can_take_parameters(kernel: kernels.KernelOp) -> bool:
     """Tell whether a kernel's lowering is as good for any sizes. Packing and decoding need static ones."""
-    if any(isinstance(op, kernels.SoftmaxOp | kernels.LookupOp) for op in kernel.body_ops()):
+    if any(isinstance(op, kernels.SoftmaxOp | kernels.SortOp | kernels.LookupOp) for op in kernel.body_ops()):
         return False
     if not kernel.tile:
         return True

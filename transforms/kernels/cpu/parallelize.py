@@ -17,6 +17,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ngraph.dialects import kernels
 from ngraph.dialects.attributes import IndicesAttr
 from ngraph.dialects.symbolic.lengths import product, size_hint, symbols
+from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.costs import CostModel
 from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
@@ -39,7 +40,7 @@ class ParallelizeKernel(RewritePattern):
         if not op.axes.data:
             return
         work = _estimate_instructions(op, self.target)
-        is_dynamic = bool(symbols(loop.volume for loop in (op, *op.stages())))
+        is_dynamic = bool(symbols(loop.volume for loop in ops_of(kernels.Loop, op)))
         if work < MIN_PARALLEL_INSTRUCTIONS and not is_dynamic:
             return
         # Contractions and attention got their blocks when they were tiled or fused.

@@ -165,7 +165,7 @@ class VectorizeKernel(RewritePattern):
         model = CostModel(op, self.target)
         if op.tile:
             op.vector = LengthAttr(epilogue_width(op, model.register_lanes))
-        elif not op.block:  # A kernel with blocks, such as flash attention, is already scheduled.
+        elif not op.block and not op.sort:  # Flash attention has blocks, and a sort has vectors of its own.
             # Inner loops go first, so that each loop is compared with the best schedule of those inside it.
             # A serial stage is left out, since its iterations may depend on each other.
             stages = [stage for stage in reversed(op.stages()) if not stage.serial]

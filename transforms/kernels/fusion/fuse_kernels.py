@@ -19,9 +19,9 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ngraph.dialects.symbolic.ranges import count_calls, simplify
 from ngraph.dialects import kernels
 from ngraph.dialects.symbolic.lengths import names
+from ngraph.dialects.symbolic.ranges import count_calls, simplify
 from ngraph.support.targets import find_target
 from ngraph.transforms.kernels.analysis.axes import volume_hint
 from ngraph.transforms.kernels.analysis.constants import Constants

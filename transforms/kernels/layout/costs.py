@@ -148,12 +148,14 @@ class LayoutCost:
 
         # A cold stage is in a `kernels.fallback`, and runs too seldom to decide the schedule.
         usual_stages = [stage for stage in kernel.stages() if not stage.is_cold]
-        self._is_elementwise = not usual_stages
+        self._is_elementwise = not usual_stages and not kernel.sort
         stage_rank = max((len(non_unit_axes(stage)) for stage in usual_stages), default=0)
         choices = [
             VectorChoice(kernel_axis=name) for name in without_batches(kernel, _innermost_first(kernel))
         ]
         choices += [VectorChoice(stage_position=position) for position in range(stage_rank)]
+        if kernel.sort:
+            choices = [VectorChoice(kernel_axis=name) for name in kernel.sort.lengths]
         self.vector_choices = choices or [VectorChoice()]
 
     def preferred_layouts(self, access: kernels.AccessOp) -> Iterator[Layout]:

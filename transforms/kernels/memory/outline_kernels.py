@@ -39,6 +39,8 @@ def _describe(kernel: kernels.KernelOp) -> str:
     """Return a name that says what a kernel does, such as `contract_add_relu`, for IR dumps and profiles."""
     if any(isinstance(op, kernels.SoftmaxOp) for op in kernel.body.ops):
         return "attend"
+    if kernel.sort:
+        return "sort"
     # A cold op is in a `kernels.fallback`, and hardly ever runs.
     ops = [op for op in kernel.body_ops() if not op.is_cold]
     if kernel.tile:
