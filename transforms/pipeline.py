@@ -44,6 +44,7 @@ from ngraph.transforms.kernels.cpu.parallelize import Parallelize
 from ngraph.transforms.kernels.cpu.split_preparation import SplitPreparation
 from ngraph.transforms.kernels.cpu.tile import Tile
 from ngraph.transforms.kernels.cpu.vectorize import Vectorize
+from ngraph.transforms.kernels.cpu.version_products import VersionProducts
 from ngraph.transforms.kernels.cpu.winograd import Winograd
 from ngraph.transforms.kernels.expand_softmax import ExpandSoftmax
 from ngraph.transforms.kernels.fusion.elide_copies import ElideCopies
@@ -102,6 +103,7 @@ CPU_LAYOUT: Passes = [
     ExpandSoftmax,
     Winograd,
     SplitReductions,
+    VersionProducts,
     Tile,
     *LAY_OUT,
 ]
@@ -117,7 +119,7 @@ OPTIONAL: dict[str, Passes] = {
     "canonicalization": [Canonicalize, CommonSubexpressionElimination, SimplifyWindows, RecognizeComposites],
     "folding": [FoldConstants, GatherConstants, FoldScales, HoistFromLoops, HoistConstants, HoistInvariants],
     "fusion": [MergeSiblings, SinkFromLoops, *FUSE, InlineDecodings, RecognizeAttention, FuseAttention],
-    "tiling": [OrientLoops, Tile, TileBlocks],
+    "tiling": [OrientLoops, VersionProducts, Tile, TileBlocks],
     "winograd": [Winograd],
     "reuse": [ReuseBuffers],
     "merging": [MergeKernels, MergeSimilarKernels],

@@ -44,12 +44,14 @@ from ngraph.dialects.kernels.types import (
     TensorType,
 )
 from ngraph.dialects.symbolic.ranges import Ranges
+from ngraph.dialects.tensors import check_length
 from ngraph.support.third_party.xdsl_ops import op_definition
 
 MAX_STRIP_LENGTH = 32
 _THREAD_GROUP_SIZES = (1, 32, 64, 128, 256, 512, 1024)
 _KEYWORDS: dict[str, type[IndicesAttr | LengthAttr | NameAttr] | None] = {
     "checked": None,
+    "when": LengthAttr,
     "tile": IndicesAttr,
     "block": IndicesAttr,
     "vector": LengthAttr,
@@ -73,7 +75,8 @@ class KernelOp(Loop):
 
     Example: `%y = kernels.kernel [N:8] -> (%out: !kernels.tensor<N:8, f32>) { ... }`
 
-    With `checked`, an earlier kernel has checked all that it looks up, so it cannot fail.
+    With `checked`, an earlier kernel has checked all that it looks up, so it cannot fail. With `when ?N - 2`,
+    it runs only in calls for which that expression is not negative.
 
     The other properties are its schedule, which passes fill in. On a CPU:
 
@@ -96,6 +99,7 @@ class KernelOp(Loop):
     name = "kernels.kernel"
     tensors = var_result_def(TensorType)
     checked = opt_prop_def(UnitAttr)
+    when = opt_prop_def(LengthAttr)
     tile = opt_prop_def(IndicesAttr)
     block = opt_prop_def(IndicesAttr)
     transposes = opt_prop_def(UnitAttr)
@@ -185,6 +189,8 @@ class KernelOp(Loop):
         for op in self.body.walk():
             if not isinstance(op, BodyOp):
                 raise VerifyException(f"{op.name} cannot be part of a kernel's body")
+        if self.when:
+            check_length(self.when.data)
         self._check_schedule()
 
     def _check_schedule(self) -> None:

@@ -10,12 +10,14 @@ from ngraph.dialects.operators import maximum, minimum, relu, where
 from ngraph.dialects.tensor_axes import Expr, TensorType, type_of
 from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional.builder import PositionalBuilder
-from ngraph.frontends.positional.selection import nonzero, true_positions
-from ngraph.frontends.positional.shapes import names_of, shape_of
+from ngraph.frontends.positional.control import branch
+from ngraph.frontends.positional.ranking import lowest_indices
+from ngraph.frontends.positional.selection import nonzero
 from ngraph.support.dtypes import I32, I64, extremes
 
 _SCORE_AXES = ("image", "class", "box")
 _BOX_AXES = ("image", "box")
+_CANDIDATES_PER_TURN = 4
 
 
 class Boxes(NamedTuple):
@@ -63,37 +65,62 @@ def non_max_suppression(
     The edges have the axes [image, box]; `scores` and `eligible` have [image, class, box]. No two boxes that
     a class keeps have an intersection over union above the threshold.
 
-    Only eligible boxes enter the loop. In each step, every class takes its best box and drops those that
-    overlap it, so no table of pairs is ever made.
+    In each step, every class takes its best box and drops those that overlap it, so no table of pairs is ever
+    made. The best few boxes usually suffice to reach the limit, and only if they do not are all tried.
     """
     named = build.named
     evaluator = build.evaluator
-
-    # Compact each class's eligible boxes. A class with fewer than the others is padded with the index -1.
-    box_indices = true_positions(build, build.rename(eligible, _SCORE_AXES))
-    candidates = Axis("box", shape_of(box_indices)[-1])
-
-    def gather_candidates(x: SSAValue) -> Expr:
-        x = build.rename(x, _SCORE_AXES if len(names_of(x)) == len(_SCORE_AXES) else _BOX_AXES)
-        return named.expr(named.reorder(named.gather(x, {"box": box_indices}), _SCORE_AXES))
-
-    boxes = Boxes(*(gather_candidates(edge.value) for edge in boxes))
-    # The keys are integers, and the best score has the lowest. Dropping a box gives it the highest key.
-    keys = sort_keys(gather_candidates(scores), descending=True)
-    dropped_key = extremes(keys.dtype)[1]  # No float has this key.
-    no_position = extremes(I32)[1]
-    limit = evaluator.expr(evaluator.integers(max_per_class)[0])
+    is_eligible = named.expr(build.rename(eligible, _SCORE_AXES))
+    # The keys are integers, and the best score has the lowest. No float has the highest.
+    keys = sort_keys(named.expr(build.rename(scores, _SCORE_AXES)), descending=True)
+    keys = where(is_eligible, keys, extremes(keys.dtype)[1])
+    eligible_counts = named.expr(named.reduce("sum", is_eligible.cast(I32).value, ["box"])).cast(I64)
+    most_eligible = maximum(named.expr(named.reduce("max", eligible_counts.value, ["image", "class"])), 0)
+    limit = minimum(maximum(evaluator.expr(evaluator.integers(max_per_class)[0]), 0), most_eligible.value)
     # A turn is one step of the loop, in which each class chooses at most one box.
-    turns = Axis("turn", minimum(maximum(limit, 0), candidates.length).to_length())
+    turns = Axis("turn", limit.to_length())
+
+    def choose_among(count: Expr) -> SSAValue:
+        candidates = Axis("box", evaluator.length(count.value))
+        best_first = named.reorder(lowest_indices(named, keys.value, "box", candidates.length), _SCORE_AXES)
+        is_open = named.expr(named.iota(candidates, I64)) < eligible_counts
+        return _choose_greedily(build, boxes, best_first, is_open, turns, iou_threshold)
+
+    few = minimum(named.expr(named.length(turns.length, I64)) * _CANDIDATES_PER_TURN, most_eligible)
+    first_try = choose_among(few)
+    chosen_counts = named.expr(named.reduce("sum", (named.expr(first_try) >= 0).cast(I64).value, ["turn"]))
+    is_short = (chosen_counts < named.length(turns.length, I64)) & (eligible_counts > few)
+    any_is_short = named.expr(named.reduce("max", is_short.cast(I32).value, ["image", "class"])) > 0
+    (chosen,) = branch(build, any_is_short.value, lambda: [choose_among(most_eligible)], lambda: [first_try])
+
+    filled_slots = nonzero(build, (named.expr(chosen) >= 0).value)
+    image, class_index, turn = build.unstack(filled_slots, 0, 3)
+    box = build.gather(chosen, [image, class_index, turn], 0)
+    return build.stack([image, class_index, box], 1)
+
+
+def _choose_greedily(
+    build: PositionalBuilder,
+    boxes: Boxes,
+    best_first: SSAValue,
+    is_open: Expr,
+    turns: Axis,
+    iou_threshold: SSAValue,
+) -> SSAValue:
+    """Return the box that each class chooses in each turn, or -1, among the open ones of `best_first`."""
+    named = build.named
+    image_axis, class_axis, candidates = type_of(best_first).data.axes
+    edges = [named.gather(build.rename(edge.value, _BOX_AXES), {"box": best_first}) for edge in boxes]
+    boxes = Boxes(*(named.expr(named.reorder(edge, _SCORE_AXES)) for edge in edges))
+    closed = extremes(I32)[1]
 
     def take_best(carried: Sequence[SSAValue]) -> list[SSAValue]:
-        turn, keys, chosen = map(named.expr, carried)
-        best_key = named.expr(named.reduce("min", keys.value, ["box"]))
-        positions = named.expr(named.iota(candidates, I32))
-        best = named.reduce("min", where(keys == best_key, positions, no_position).value, ["box"])
-
-        found_one = best_key < dropped_key
-        best_index = where(found_one, named.gather(box_indices, {"box": best}), -1)
+        # Each open box holds its own position.
+        turn, positions, chosen = map(named.expr, carried)
+        first_open = named.expr(named.reduce("min", positions.value, ["box"]))
+        found_one = first_open < closed
+        best = where(found_one, first_open, 0).value
+        best_index = where(found_one, named.gather(best_first, {"box": best}), -1)
         chosen = where(named.expr(named.iota(turns, I64)) == turn, best_index, chosen)
 
         best_box = Boxes(*(named.expr(named.gather(edge.value, {"box": best})) for edge in boxes))
@@ -102,16 +129,10 @@ def non_max_suppression(
         any_found = named.expr(named.reduce("max", found_one.cast(I32).value, ["image", "class"])) > 0
         turn = turn + 1
         continues = any_found & (turn < named.length(turns.length, I64))
-        return [x.value for x in (continues, turn, where(is_dropped, dropped_key, keys), chosen)]
+        return [x.value for x in (continues, turn, where(is_dropped, closed, positions), chosen)]
 
-    image_axis, class_axis, _ = type_of(keys.value).data.axes
     none_chosen = named.full(-1, TensorType.of(dict([image_axis, class_axis, turns]), I64))
-    first_turn = named.scalar(0, I64)
-    first_keys = where(named.expr(box_indices) < 0, dropped_key, keys)
+    positions = named.reorder(where(is_open, named.iota(candidates, I32), closed).value, _SCORE_AXES)
     starts = named.apply("less", 0, named.length(turns.length, I64))
-    _, _, chosen = named.while_loop(starts, [first_turn, first_keys.value, none_chosen], take_best)
-
-    filled_slots = nonzero(build, (named.expr(chosen) >= 0).value)
-    image, class_index, turn = build.unstack(filled_slots, 0, 3)
-    box = build.gather(chosen, [image, class_index, turn], 0)
-    return build.stack([image, class_index, box], 1)
+    *_, chosen = named.while_loop(starts, [named.scalar(0, I64), positions, none_chosen], take_best)
+    return chosen

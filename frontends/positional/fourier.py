@@ -11,11 +11,12 @@ from math import isqrt, pi
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.operators import ceil, maximum, minimum, sin, sqrt
+from ngraph.dialects.operators import ceil, maximum, minimum, sin, sqrt, where
 from ngraph.dialects.symbolic import lengths
 from ngraph.dialects.symbolic.lengths import Length, ceildiv
 from ngraph.dialects.tensor_axes import AxesBuilder, Expr, type_of
 from ngraph.frontends.positional.builder import PositionalBuilder
+from ngraph.frontends.positional.control import branch
 from ngraph.frontends.positional.shapes import dtype_of, names_of
 from ngraph.support.dtypes import F64, I64, DType
 
@@ -24,6 +25,8 @@ PART = "part"
 _NEW_PART = "new_part"
 MAX_DENSE_SIZE = 1024
 """The longest transform that is computed as one matrix."""
+MAX_DYNAMIC_FACTOR = 256
+"""The same for a dynamic size, whose matrices must be made anew in each call."""
 
 
 def dft(
@@ -40,12 +43,36 @@ def dft(
     elif isinstance(size, int) and size // _middle_factor(size) <= MAX_DENSE_SIZE:
         rows = _middle_factor(size)
         y = _cooley_tukey(named, x, along, rows, size // rows, sign)
+    elif isinstance(size, int):
+        y = _bluestein(build, x, along, size, sign)
     else:
-        # Bluestein's algorithm takes three longer transforms, whose errors would add up in f32.
-        y = named.cast(_bluestein(build, named.cast(x, F64), along, size, sign), dtype_of(x))
+        y = _dynamic_dft(build, x, along, size, sign)
     y = named.slice(y, along, 0, bins)
     y = named.slice(y, PART, 0, parts)
     return named.reorder(y, names_of(x))
+
+
+def _dynamic_dft(build: PositionalBuilder, x: SSAValue, along: str, size: Length, sign: int) -> SSAValue:
+    """Transform x by Cooley-Tukey if the size that a call brings has small factors, and else by Bluestein."""
+    named = build.named
+    count = named.expr(named.length(size, I64))
+    candidates = _iota(named, "factor", MAX_DYNAMIC_FACTOR) + 1
+    is_factor = (count % candidates == 0) & (candidates * candidates <= count)
+    factor = named.expr(named.reduce("max", where(is_factor, candidates, 1).value, ["factor"]))
+    shape = [*(size if name == along else 2 if name == PART else n for name, n in type_of(x).data.axes)]
+
+    def as_result(y: SSAValue) -> list[SSAValue]:
+        return [build.fit(named.reorder(y, names_of(x)), shape)]
+
+    def by_factors() -> list[SSAValue]:
+        rows, columns = (build.evaluator.length(n.value) for n in (factor, count / factor))
+        return as_result(_cooley_tukey(named, x, along, rows, columns, sign))
+
+    has_factors = (count / factor <= MAX_DYNAMIC_FACTOR) & (count > 0)
+    (y,) = branch(
+        build, has_factors.value, by_factors, lambda: as_result(_bluestein(build, x, along, size, sign))
+    )
+    return build.rename(y, names_of(x))
 
 
 def _middle_factor(size: int) -> int:
@@ -135,7 +162,7 @@ def _complex_product(named: AxesBuilder, a: SSAValue, b: Expr) -> Expr:
 
 
 def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, sign: int) -> SSAValue:
-    """Transform an f64 signal of any size by Bluestein's algorithm.
+    """Transform a signal of any size by Bluestein's algorithm, in f64, since its errors would add up in f32.
 
     Since `2jk = j² + k² - (k - j)²`, the transform is a convolution with a chirp, between two multiplications
     by its conjugate. The convolution is a product of Cooley-Tukey transforms, on a grid of twice the size.
@@ -161,7 +188,7 @@ def _bluestein(build: PositionalBuilder, x: SSAValue, along: str, size: Length, 
     chirp = _twiddle(named, one, lag * lag, chirp_period, -sign)
 
     chirp_spectrum = named.expr(_cooley_tukey(named, chirp, along, rows, columns, sign=-1))
-    spectrum = _cooley_tukey(named, times_conjugate_chirp(x), along, rows, columns, sign=-1)
+    spectrum = _cooley_tukey(named, times_conjugate_chirp(named.cast(x, F64)), along, rows, columns, sign=-1)
     product = _complex_product(named, spectrum, chirp_spectrum / named.length(grid_size, F64))
     convolved = _cooley_tukey(named, product.value, along, rows, columns, sign=1)
-    return times_conjugate_chirp(named.slice(convolved, along, 0, size))
+    return named.cast(times_conjugate_chirp(named.slice(convolved, along, 0, size)), dtype_of(x))

@@ -8,7 +8,7 @@
 On a CPU, attention stays whole if it may become one kernel.
 
 It also legalizes element types. Arithmetic on 16-bit floats is done in f32, except in a GPU's dots and
-convolutions. Long sequential sums are accumulated in f64, and storage types such as 8-bit floats become u8.
+convolutions. Long scatter-adds are accumulated in f64, and storage types such as 8-bit floats become u8.
 """
 
 from dataclasses import dataclass
@@ -37,14 +37,14 @@ from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
 class WidenLongSums(RewritePattern):
-    """Accumulates a long f32 running sum or scatter-add in f64.
+    """Accumulates a long f32 scatter-add in f64.
 
-    A reduction limits its rounding error by summing in blocks. These ops cannot, since they add their terms
+    A reduction limits its rounding error by summing in blocks. A scatter cannot, since it adds its terms
     one after another.
     """
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: axes.CumsumOp | axes.ScatterAddOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: axes.ScatterAddOp, rewriter: PatternRewriter) -> None:
         terms = _max_terms(op)
         # `LONGEST_SUM` is the most terms that f32 may add one by one. A dynamic count may exceed it.
         is_short = isinstance(terms, int) and terms <= scalars.LONGEST_SUM
@@ -56,10 +56,8 @@ class WidenLongSums(RewritePattern):
         rewriter.replace(op, [], [build.cast(wide, F32)])
 
 
-def _max_terms(op: axes.CumsumOp | axes.ScatterAddOp) -> Length:
+def _max_terms(op: axes.ScatterAddOp) -> Length:
     """Return how many terms can be added into one element of the result."""
-    if isinstance(op, axes.CumsumOp):
-        return op.type.lengths[op.along.data]
     # Updates that differ along an axis of the table that is not indexed never meet.
     unindexed = set(op.type.names) - set(op.along.data)
     return product(length for name, length in axes.type_of(op.updates).data.axes if name not in unindexed)

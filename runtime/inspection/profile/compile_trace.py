@@ -208,7 +208,10 @@ class CompileTrace:
                     counts_by_id[op_id][step] += weight
         for op_id, counts in counts_by_id.items():
             busiest = max(counts, key=lambda step: counts[step])
-            busiest.arithmetic += self._arithmetic_by_id.get(op_id, [])
+            # Of a kernel's versions just one runs, and it does all the work.
+            versions = [step for step in counts if step.kernel and step.kernel.when]
+            for step in versions if busiest in versions else [busiest]:
+                step.arithmetic += self._arithmetic_by_id.get(op_id, [])
 
     def _describe_launches(self, module: ModuleOp) -> dict[Operation, Step]:
         """Return a step, with its origins and its arithmetic, for each launch in the main function."""

@@ -50,6 +50,11 @@ class Work:
         self._lengths = lengths
         self._nest: LoopNest | None = None
         self._cold_traffic_by_capacity: dict[float, list[float]] = {}
+        if step.kernel and step.kernel.when and evaluate(step.kernel.when.data, lengths) < 0:
+            self.flops = 0
+            self.arithmetic = Counter()
+            self.buffer_uses = []
+            return
         self.flops = self._count(step.arithmetic).total()
         # Such a step is an op on the reference device, an exchange between ranks, or the read of a data-
         # dependent dimension.

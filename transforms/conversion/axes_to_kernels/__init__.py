@@ -92,7 +92,7 @@ class LowerPrimitive(RewritePattern):
         if isinstance(op, axes.ConvOp) and op.result in self.exact:
             (stage,) = ops_of(kernels.StageOp, kernel)
             stage.direct = UnitAttr()
-        rewriter.replace(op, kernel)
+        rewriter.replace(op, kernel, kernel.results[:1])
 
 
 class LowerHostOp(RewritePattern):

@@ -16,10 +16,11 @@ from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import Bound, LiteralAttr, fresh_name
 from ngraph.dialects.diagnostics import error_at, location_prefix
 from ngraph.dialects.symbolic.lengths import Length, substitute, variable
+from ngraph.dialects.symbolic.ranges import upper_limit
 from ngraph.dialects.tensor_axes.base import union, without
 from ngraph.dialects.tensor_axes.indexing import out_of_range
 from ngraph.dialects.tensors import named_type
-from ngraph.support.dtypes import BOOL, U8, widened
+from ngraph.support.dtypes import BOOL, F32, F64, U8, widened
 from ngraph.transforms.kernels.builder import BodyBuilder, empty_kernel, kernel_of
 
 Indices = Mapping[str, Length]
@@ -352,11 +353,18 @@ def _scatter_kernel(op: axes.ScatteringOp) -> kernels.KernelOp:
 
 
 def _cumsum_kernel(op: axes.CumsumOp) -> kernels.KernelOp:
-    """Build a kernel whose serial stage computes `out[i] = out[i - 1] + x[i]` along the summed axis."""
+    """Build a kernel whose serial stage computes `out[i] = out[i - 1] + x[i]` along the summed axis.
+
+    A long f32 sum would pile up rounding errors, so its latest totals are kept in a second result, in f64.
+    """
     along = op.along.data
     length = op.type.lengths[along]
-    dtype = op.type.dtype
-    kernel, out = empty_kernel(without(op.type.lengths, [along]), row_major_type(op.type))
+    others = without(op.type.lengths, [along])
+    kernel, out = empty_kernel(others, row_major_type(op.type))
+    totals = out
+    if op.type.dtype == F32 and upper_limit(length) > scalars.LONGEST_SUM:
+        _, totals = kernel.add_result(kernels.TensorType.of(others, F64))
+    dtype = kernels.dtype_of(totals)
     stage = BodyBuilder(kernel.body.block).stage({along: length}, serial=True)
 
     previous_index = variable(along) - 1
@@ -364,10 +372,12 @@ def _cumsum_kernel(op: axes.CumsumOp) -> kernels.KernelOp:
     previous_total = stage.guard(
         [Bound(previous_index, length)],
         LiteralAttr.of(-0.0, dtype),
-        lambda inner: read_by_name(inner, out, {along: previous_index}),
+        lambda inner: read_by_name(inner, totals, {along: previous_index}),
     )
-    total = stage.apply("add", [previous_total, read_by_name(stage, op.x)], dtype)
-    _write_by_name(stage, total, out)
+    total = stage.apply("add", [previous_total, stage.cast(read_by_name(stage, op.x), dtype)], dtype)
+    if totals is not out:
+        _write_by_name(stage, total, totals)
+    _write_by_name(stage, stage.cast(total, op.type.dtype), out)
     stage.end()
     return kernel
 

@@ -126,7 +126,11 @@ class FunctionLowering:
         match op:
             # A kernel's inputs are buffers once it has been outlined, and tensors before that.
             case kernels.KernelOp() if all(isinstance(x.type, kernels.BufferType) for x in op.inputs()):
-                self._lower_kernel(op)
+                if op.when:
+                    runs = build.compare("sge", build.index(op.when.data), 0)
+                    build.branch(runs, lambda: self._lower_kernel(op), lambda _: ())
+                else:
+                    self._lower_kernel(op)
             case kernels.LaunchOp():
                 self._lower_launch(op)
             case kernels.RepeatOp():
@@ -153,7 +157,7 @@ class FunctionLowering:
             case _:
                 raise error_at(op, NOT_READY)
 
-    def _lower_kernel(self, kernel: kernels.KernelOp) -> None:
+    def _lower_kernel(self, kernel: kernels.KernelOp) -> Carried:
         """Choose a kernel's lowering by its device and its schedule."""
         build = self.build
         if isinstance(build, GridBuilder):
@@ -167,6 +171,7 @@ class FunctionLowering:
             lower_tiles(kernel, build, self.memory)
         else:
             lower_nest(kernel, build, self.memory)
+        return ()
 
     def _lower_launch(self, op: kernels.LaunchOp) -> None:
         symbols = self.symbols[op.callee.string_value()]

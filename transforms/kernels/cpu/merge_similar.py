@@ -55,6 +55,8 @@ class _Member:
                 self.sizes += _integers(index)
                 varying_terms = [term for term in terms(index) if term[0]]
                 fixed.append(tuple([(atoms, _stride_class(stride)) for atoms, stride in varying_terms]))
+        if kernel.when:  # The skeleton has that condition with its symbols' own names.
+            fixed += self.symbols
         self.family = function.function_type, self.form.skeleton, tuple(fixed), _block_classes(kernel)
 
     def generalize(self, sizes: Iterator[Length]) -> None:

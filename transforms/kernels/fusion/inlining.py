@@ -50,7 +50,7 @@ class Producer:
         """Return a kernel as a producer, or None if it has another form or is already scheduled."""
         # A scheduled kernel is one that has `block` sizes.
         write = kernel.body.block.last_op
-        if len(kernel.results) != 1 or kernel.block or not isinstance(write, kernels.WriteOp):
+        if len(kernel.results) != 1 or kernel.block or kernel.when or not isinstance(write, kernels.WriteOp):
             return None
         # Any other use means that the kernel reads its result back, or writes it in a second place.
         if not write.tensor.has_one_use():

@@ -46,12 +46,15 @@ class Conversions:
 
     def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
         """Insert a conversion, unless its block has an equal one, and return the converted tensor."""
+        reader = rewriter.current_operation
+        if isinstance(reader, kernels.KernelOp) and not all(x in self.constants for x in conversion.inputs()):
+            conversion.when = reader.when  # It need run only when its reader does.
         rewriter.insert(conversion)
         simplify_indices(conversion)
         simplify_kernel(conversion, rewriter)
 
         shape = kernels.type_of(conversion.results[0]).shape
-        key = (conversion.parent, *conversion.inputs(), shape, structural_key(conversion))
+        key = (conversion.parent, conversion.when, *conversion.inputs(), shape, structural_key(conversion))
         shared = self._by_key.setdefault(key, conversion)
         if shared is not conversion:
             # An earlier walk may have inserted it for a later kernel, and then it must move up.

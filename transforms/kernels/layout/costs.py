@@ -90,7 +90,7 @@ def can_skip_packing(contraction: Contraction, offset: Length) -> bool:
 
 def covers_tensor(write: kernels.AccessOp) -> bool:
     """Tell whether a write that is in no guard or stage, and touches no element twice, touches them all."""
-    return write.kernel.volume == kernels.type_of(write.tensor).size
+    return not write.kernel.when and write.kernel.volume == kernels.type_of(write.tensor).size
 
 
 def _is_masked_by_lane(access: kernels.AccessOp, axis: str) -> bool:
