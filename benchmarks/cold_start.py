@@ -1,8 +1,8 @@
 """Time from the first import to a first result with an empty cache, beside the released commit.
 
-Every figure comes from a new process, and the two versions take turns. It also times a model whose architecture
-is in the cache with other weights, and a model of 2.2 GB beside ONNX Runtime. It exits with 1 if a target is
-missed.
+Every figure comes from a new process, and the two versions take turns. It also times a model whose
+architecture is in the cache with other weights, and a model of 2.2 GB beside ONNX Runtime. It exits with 1 if
+a target is missed.
 """
 
 import argparse

@@ -26,7 +26,7 @@ def collection_paused() -> Iterator[None]:
 
 @cache
 def _skip_first_collection() -> None:
-    """Move all objects to the oldest generation, once. Most are then the compiler's modules, which live on."""
+    """Move all objects to the oldest generation, once. Most are the compiler's modules, which live on."""
     if not gc.get_freeze_count():  # What the program itself has frozen must stay so.
         gc.freeze()
         gc.unfreeze()

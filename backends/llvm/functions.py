@@ -53,7 +53,8 @@ def define(output: Value, name: str, result: Value, parameters: Sequence[Value],
 class FunctionEmitter:
     """The state of filling in one LLVM function.
 
-    `messages` is shared by the whole module, and a failed check's status is its message's position there, from 1.
+    `messages` is shared by the whole module, and a failed check's status is its message's position there,
+    from 1.
     """
 
     def __init__(

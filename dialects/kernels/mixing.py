@@ -76,7 +76,7 @@ class MixOp(Loop, BodyOp):
         columns = [shape[1:] for shape in shapes]
         if self.vector or not shapes or columns != [(length,) for length in self.lengths.values()]:
             raise VerifyException(
-                "needs one matrix for each axis, with a column for each position, and no vector"
+                "needs one or more axes, a matrix for each with a column for each position, and no vector"
             )
         # The matrices apply one axis at a time, so each axis has either its input's length or its output's.
         # The larger of each pair therefore bounds the number of values at every step.

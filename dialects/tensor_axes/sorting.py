@@ -1,4 +1,4 @@
-"""The ops that sort. A sorted tensor is a gather at the positions that argsort gives, so sorting needs no VJP."""
+"""The ops that sort. A sorted tensor is a gather at argsort's positions, so sorting needs no VJP."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ def local_response(
     window = Window(Axis("neighbour", size), along, before=(size - 1) // 2, after=size // 2)
     squares = named.expr(x) * x
     base = named.expr(named.pool("sum", squares.value, [window])) * alpha + bias
-    # Square roots are vector instructions, whereas `pow` is a call for each element.
+    # Square roots are single instructions, whereas `pow` takes a logarithm and an exponential in f64.
     if beta == 1:
         divisor = base
     elif beta == 0.5:

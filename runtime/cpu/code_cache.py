@@ -1,7 +1,7 @@
 """Keeps the CPU's machine code in the disk cache by a model's architecture, whatever values its weights have.
 
-Only the passes of the axes level look at weights. So the key is the IR that they leave, and a fine-tuned model
-finds the code of its base. A `.kernels` entry has a line of JSON, and then the object files.
+Only the passes of the axes level look at weights. So the key is the IR that they leave, and a fine-tuned
+model finds the code of its base. A `.kernels` entry has a line of JSON, and then the object files.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def cached_code(module: ModuleOp, variables: int, options: Options, generate: Ca
     """Return the code of a simplified module: from the disk cache, or else by `generate` and storing it."""
     # Error messages start with the ops' locations. What those share is the model's path, which may differ.
     locations = [location_prefix(op) for op in nested_ops(module)]
-    path = os.path.commonprefix([location for location in locations if location])
+    path = os.path.commonprefix([location for location in locations if location])  # noqa: RUF071
     relative_locations = [location and (location[len(path) :],) for location in locations]
     key = key_for(digest_of_value((ir_digest(module), relative_locations, variables, bool(path))), options)
 

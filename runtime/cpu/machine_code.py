@@ -63,7 +63,7 @@ def _in_parts(functions: Iterable[func.FuncOp]) -> Iterator[_Part]:
     size = 0
     for function in functions:
         ops = len(nested_ops(function)) + len(function.args)
-        # A long entry function only makes calls, and LLVM would take quadratic time to allocate its registers.
+        # A long entry function only makes calls, and allocating its registers would take quadratic time.
         if is_entry(function) and ops > PART_OPS // 2:
             yield [function], False
             continue

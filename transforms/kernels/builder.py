@@ -124,7 +124,7 @@ class BodyBuilder:
 
     def sort(self, lengths: Ranges, keep: Length) -> BodyBuilder:
         """Add a sort, and return a builder for its body. Finish that body with a write and `end`."""
-        properties = {"axes": AxesAttr(as_axes(lengths)), "keep": LengthAttr(keep)}
+        properties: dict[str, Attribute] = {"axes": AxesAttr(as_axes(lengths)), "keep": LengthAttr(keep)}
         block = Block()
         append_op(self.block, kernels.SortOp.create(properties=properties, regions=[Region(block)]))
         return BodyBuilder(block)

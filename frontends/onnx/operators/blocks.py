@@ -38,7 +38,7 @@ def col2im(node: Node) -> SSAValue:
         raise Invalid(
             f"takes a batch, columns and blocks, but got the shape {format_shape(shape_of(columns))}"
         )
-    batch, depth, block_count = shape_of(columns)
+    _, depth, block_count = shape_of(columns)
     windows = declared_windows(node, len(image_shape), block_shape)
     spatial = list(zip(windows, image_shape, strict=True))
 

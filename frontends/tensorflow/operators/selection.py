@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ngraph.dialects.operators import minimum, where
 from ngraph.dialects.tensor_axes.sorting import sort_keys
 from ngraph.frontends.positional import Invalid, PositionalBuilder, dtype_of, selection, shape_of
-from ngraph.frontends.positional.ranking import sort_keys, top_k
+from ngraph.frontends.positional.ranking import top_k
 from ngraph.frontends.tensorflow.node import Node, translates
 from ngraph.frontends.tensorflow.operands import input_of_rank, integer_type, length_input
 from ngraph.support.dtypes import F32, F64, I32, I64, kind_of

@@ -1,8 +1,8 @@
 """Chooses how an argsort is computed, by its keys, by how many of its positions are used, and by the device.
 
-A CPU sorts i64, each of which packs a 32-bit key above its position. Wider keys take two such sorts. A GPU has
-only the network that `axes.argsort` decomposes into. Without a filter such as the CPU's, the first k positions
-are found by sorting only the k blocks that have the lowest minima.
+A CPU sorts i64, each of which packs a 32-bit key above its position. Wider keys take two such sorts. A GPU
+has only the network that `axes.argsort` decomposes into. Without a filter such as the CPU's, the first k
+positions are found by sorting only the k blocks that have the lowest minima.
 """
 
 from dataclasses import dataclass

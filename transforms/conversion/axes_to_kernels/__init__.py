@@ -7,9 +7,9 @@
                                                      kernels.write %2 to %out[N, F]
                                                    }
 
-It expects `decompose` to have run. A view that only renames, reorders, repeats or splits axes becomes an index in
-its readers. Other views become copies, which `fuse-kernels` removes where it can. The run-time shape checks
-that the ops imply become explicit `kernels.require` ops.
+It expects `decompose` to have run. A view that only renames, reorders, repeats or splits axes becomes an
+index in its readers. Other views become copies, which `fuse-kernels` removes where it can. The run-time shape
+checks that the ops imply become explicit `kernels.require` ops.
 """
 
 from collections.abc import Collection

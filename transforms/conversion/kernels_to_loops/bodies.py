@@ -61,7 +61,7 @@ class Point:
     checked: Mapping[kernels.LookupOp, Mapping[str, Length]] = field(default_factory=dict)
     """The lookups whose positions are already known to be in range here, with those positions."""
     shared: dict[object, Carried] | None = None
-    """The values that have been lowered at neighbouring points in the same block, if they are to be reused."""
+    """The values lowered at neighbouring points in the same block, if they are to be reused."""
 
     def at(self, axes: Mapping[str, Length]) -> Point:
         """Return this point with the positions of some axes set."""

@@ -1,4 +1,4 @@
-"""Tells which axes are dynamic batches. Such an axis often has one element, and would leave vector lanes empty."""
+"""Tells which axes are dynamic batches. They often have one element, and would leave vector lanes empty."""
 
 from collections.abc import Iterable
 

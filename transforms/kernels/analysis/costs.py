@@ -36,7 +36,7 @@ PER_GATHERED_LANE = 2
 PER_SCATTERED_LANE = 3
 """The cost for each lane of a vector write that is not contiguous."""
 PER_TRANSPOSED_VECTOR = 8
-"""The shuffles, and the trips through the stack, for each vector of a read that is transposed in registers."""
+"""The shuffles and the spills for each vector of a read that is transposed in registers."""
 MAX_NEARBY_VECTORS = 4
 """The most vectors over which a CPU's access may be spread, and still be done by shuffles."""
 MASKED_ITERATION = 1.5

@@ -1,12 +1,12 @@
-"""Keeps one function of each family of kernels that differ only in sizes or symbols, and passes it those sizes.
+"""Keeps one function of each family of kernels that differ only in sizes, and passes it those sizes.
 
-    kernels.launch @relu_0(%x, %a)     kernel [C:64]               kernels.launch @relu_0(%x, %a) with [size0:0]
-    kernels.launch @relu_1(%y, %b)     kernel [C:96]    become     kernels.launch @relu_0(%y, %b) with [size0:1]
-                                                                   kernel [C:32*(?size0 mod 2) + 64]
+    launch @relu_0(%x, %a)     kernel [C:64]                launch @relu_0(%x, %a) with [size0:0]
+    launch @relu_1(%y, %b)     kernel [C:96]     become     launch @relu_0(%y, %b) with [size0:1]
+                                                            kernel [C:32*(?size0 mod 2) + 64]
 
-So a network whose layers have many widths compiles as quickly as one that repeats a layer. A size is written as
-the least in its family plus a bounded number of steps. Lowering thus still knows its range and its factors, and
-adds up every sum in the same order.
+So a network whose layers have many widths compiles as quickly as one that repeats a layer. A size is written
+as the least in its family plus a bounded number of steps. Lowering thus still knows its range and its
+factors, and adds up every sum in the same order.
 
 The input and the output are at the layout level, after `parallelize`.
 """

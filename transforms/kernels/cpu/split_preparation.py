@@ -3,8 +3,8 @@
     @ng.prepare: return pack(%a), pack(%b)     becomes     @ng.prepare:   return pack(%a)
                                                            @ng.prepare_1: return pack(%b)
 
-A model's weights and their packed copies then never fill memory together. A tensor that several stages need is
-computed in each. The input and the output are at the layout level, after `hoist-constants`.
+A model's weights and their packed copies then never fill memory together. A tensor that several stages need
+is computed in each. The input and the output are at the layout level, after `hoist-constants`.
 """
 
 from collections.abc import Iterator, Sequence

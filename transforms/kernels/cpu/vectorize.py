@@ -7,8 +7,9 @@ The axis is either one of the kernel's own, so that its stages work on whole vec
 convolution), or one of each stage (sums along a row). The chosen axis is moved last. A vector of several
 registers keeps independent sums in flight. A tiled contraction's epilogue runs along its columns.
 
-A kernel that reads across the direction in which it writes may take two axes in squares, and `transposes` them
-in registers. A sliding window is unrolled along the axis that it slides on, so that neighbours share loads.
+A kernel that reads across the direction in which it writes may take two axes in squares, and `transposes`
+them in registers. A sliding window is unrolled along the axis that it slides on, so that neighbours share
+loads.
 
 The input and the output are at the layout level.
 """

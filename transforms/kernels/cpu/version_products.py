@@ -1,4 +1,4 @@
-"""Gives a product of dynamic size further versions, for calls in which it is too thin to fill a register tile.
+"""Gives a product of dynamic size further versions, for calls that are too thin to fill a register tile.
 
     kernel [M:?, N:?]     becomes     kernel [M:1, N:?]           when ?M is 1
                                       kernel [M:?, N:1]           when ?N is 1

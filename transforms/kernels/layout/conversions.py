@@ -46,7 +46,7 @@ class Conversions:
 
     def insert(self, conversion: kernels.KernelOp, rewriter: PatternRewriter) -> SSAValue:
         """Insert a conversion, unless its block has an equal one, and return the converted tensor."""
-        reader = rewriter.current_operation
+        reader = rewriter.insertion_point.insert_before
         if isinstance(reader, kernels.KernelOp) and not all(x in self.constants for x in conversion.inputs()):
             conversion.when = reader.when  # It need run only when its reader does.
         rewriter.insert(conversion)
@@ -93,7 +93,7 @@ class Conversions:
 
 
 def _write_through_copy(write: kernels.WriteOp, dimension: int, rewriter: PatternRewriter) -> None:
-    """Have a kernel write a new tensor with some dimension last, which a second kernel copies to the result."""
+    """Have a kernel write a new tensor with some dimension last, and a second copy that to the result."""
     kernel = write.kernel
     assert isinstance(write.tensor, BlockArgument)
     result = kernel.results[write.tensor.index]

@@ -7,7 +7,8 @@ becomes
     %y = func.call @exp_8xf32(%x) : (vector<8xf32>) -> vector<8xf32>
 
 Each approximation is written once for each type, as a private function that the back end inlines. What has
-none, such as `pow` of f64, is left for the back end, which calls libm. The pass takes and leaves the loops level.
+none, such as `pow` of f64, is left for the back end, which calls libm. The pass takes and leaves the loops
+level.
 """
 
 from collections.abc import Callable

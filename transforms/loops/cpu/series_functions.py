@@ -174,7 +174,7 @@ def atan(x: Expr) -> Expr:
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    """Compute an f32 power as exp(exponent * log|base|) in f64, and then settle its sign and special cases."""
+    """Compute an f32 power as exp(exponent * log|base|) in f64, and settle its sign and special cases."""
     magnitude = abs(base)
     y = exp(exponent.convert(F64) * log(magnitude.convert(F64))).convert(F32)
     is_integer = floor(exponent) == exponent

@@ -7,9 +7,9 @@
 
 Once the threshold has settled, few values pass, so selecting the top k takes little more than reading them.
 
-The network works on whole vectors, called *units*. To merge sorted runs, each unit first meets its mirror image
-in the merged run, and then the unit `gap` away, as `gap` halves. Every exchange moves the lower value to the
-lower position, so a partner beyond the end can be skipped, and the count need not be a power of two.
+The network works on whole vectors, called *units*. To merge sorted runs, each unit first meets its mirror
+image in the merged run, and then the unit `gap` away, as `gap` halves. Every exchange moves the lower value
+to the lower position, so a partner beyond the end can be skipped, and the count need not be a power of two.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class SortLowering:
             return [build.apply(arith.AddiOp, count, self.unit)]
 
         def append_each() -> Carried:
-            # Every value is written, and the next overwrites one that did not pass. A branch would mispredict.
+            # A branch would mispredict, so all are written, and the next overwrites one that did not pass.
             lanes = build.scratch(i64, 2 * self.unit)
             build.store(values, lanes, 0)
             build.store(build.convert(passes, i64, unsigned=True), lanes, self.unit)
