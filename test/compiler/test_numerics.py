@@ -140,6 +140,17 @@ def unary(function, dtype=np.float32):
     return lambda x: compiled(x)[0]
 
 
+def assert_within_ulps(got, exact, operands, ulps):
+    wider = np.float64 if got.dtype == np.float32 else np.longdouble
+    with np.errstate(all="ignore"):
+        want = exact(*(x.astype(wider) for x in operands))
+        rounded = want.astype(got.dtype)
+        finite = np.isfinite(rounded)
+        errors = np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert errors.max() <= ulps
+
+
 @pytest.mark.parametrize(
     ("function", "exact", "ulps"),
     [
@@ -148,18 +159,50 @@ def unary(function, dtype=np.float32):
         ("tanh", np.tanh, 2),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), 3),
         ("erf", np.vectorize(math.erf), 7),
+        ("sin", np.sin, 2),
+        ("cos", np.cos, 2),
+        ("atan", np.arctan, 3),
     ],
 )
 @pytest.mark.cpu_only
 def test_polynomials_across_all_of_f32(function, exact, ulps):
     x = np.arange(0, 2**32, 2039, dtype=np.uint64).astype(np.uint32).view(np.float32)
-    got = unary(function)(x)
-    with np.errstate(all="ignore"):
-        want = exact(x.astype(np.float64))
-        rounded = want.astype(np.float32)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    assert np.max(np.abs(got[finite] - want[finite]) / np.spacing(np.abs(rounded[finite]))) <= ulps
+    assert_within_ulps(unary(function)(x), exact, [x], ulps)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "ulps"),
+    [
+        ("exp", np.exp, 2),
+        ("log", np.log, 2),
+        ("tanh", np.tanh, 3),
+        ("sin", np.sin, 3),
+        ("cos", np.cos, 3),
+        ("atan", np.arctan, 3),
+    ],
+)
+@pytest.mark.cpu_only
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="the oracle needs a wider type than f64")
+def test_series_across_all_of_f64(function, exact, ulps):
+    random = np.random.default_rng(0)
+    any_bits = random.integers(0, 2**64, 100_000, np.uint64).view(np.float64)
+    usual = random.standard_normal(300_000) * 10 ** random.uniform(-3, 3, 300_000)
+    # The reduction of an angle cancels most beside a multiple of π/2.
+    quarter_turns = np.arange(1, 700_000, 7) * (np.pi / 2)
+    x = np.concatenate([any_bits, usual, quarter_turns, 1 + usual * 1e-6, edges(usual.dtype)])
+    assert_within_ulps(unary(function, np.float64)(x), exact, [x], ulps)
+
+
+@pytest.mark.parametrize(("function", "exact"), [("pow", np.power), ("mod", np.mod)])
+@pytest.mark.cpu_only
+def test_powers_and_remainders_across_f32(function, exact):
+    random = np.random.default_rng(0)
+    any_bits = random.integers(0, 2**32, (2, 200_000), np.uint32).view(np.float32)
+    usual = random.standard_normal((2, 200_000)) * 10 ** random.uniform(-3, 3, (2, 200_000))
+    operands = np.concatenate([any_bits, usual, usual.round(), abs(usual)], 1, dtype=np.float32)
+    graph = Graph()
+    compiled = compile_for(graph.model(graph.apply(function, graph.input(A=N), graph.input(A=N))))
+    assert_within_ulps(compiled(*operands)[0], exact, operands, 0.51)
 
 
 @pytest.mark.parametrize(("function", "low", "high"), [("erf", 3, 5), ("sigmoid", 14, 18)])

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
-from graphs import Graph, assert_matches_reference, relative_error
+from graphs import Graph, assert_matches_reference, count_ops, relative_error
 from networks import cnn_training_step, from_the_onnx_package, minilm
 from paths import HELPERS
 
@@ -132,7 +132,9 @@ def test_views_and_arithmetic_fuse_into_a_sum(summed, lengths):
     x, a, b = g.input(R=rows, C=columns), g.input(Q=q), g.input(P=p, Q=q)
     reshaped = g.split(g.merge(g.reorder(x, "CR"), "CR", "all"), "all", {"P": p, "Q": q})
     total = g.reduce("sum", g.apply("tanh", g.apply("add", g.apply("mul", reshaped, a), b)), summed)
-    assert assert_matches_reference(g.model(total), g.feed()).stats.kernels == 1
+    model = g.model(total)
+    assert_matches_reference(model, g.feed())
+    assert count_ops(model, kernels.KernelOp) == 1
 
 
 def test_a_broadcast_constant_is_never_written_out():

@@ -36,7 +36,8 @@ def test_the_quick_seeds_cover_everything():
     ops = [op for function in functions for op in function.body.walk()]
     types = [type for op in ops for type in op.result_types]
     # Only partitioning makes collectives, which fuzz_ranks.py checks, and a print has no result to compare.
-    elsewhere = axes.CollectiveOp | axes.RankScatterOp | axes.PrintOp
+    # Each argsort becomes a sort.
+    elsewhere = axes.SortOp | axes.CollectiveOp | axes.RankScatterOp | axes.PrintOp
     alone = {op.name for op in axes.AXES.operations if not issubclass(op, elsewhere)}
     assert {op.name for op in ops} >= alone
     assert {type.dtype for type in types} == set(NAMES)

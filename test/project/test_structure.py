@@ -118,7 +118,7 @@ def test_every_op_has_a_type_rule_a_meaning_and_a_derivative(op):
     assert op.infer is not axes.AxesOp.infer
     assert op.meaning is not axes.AxesOp.meaning or op in (axes.WeightOp, axes.GradOp)
     has_no_float_to_float_path = (
-        op in (axes.ArgsortOp, axes.RandomOp, axes.QuantizeOp, axes.UnpackOp)
+        op in (axes.ArgsortOp, axes.SortOp, axes.RandomOp, axes.QuantizeOp, axes.UnpackOp)
         or not op.get_irdl_definition().operands
     )
     assert op.pull_back is not axes.AxesOp.pull_back or has_no_float_to_float_path or op is axes.GradOp

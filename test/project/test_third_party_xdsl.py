@@ -1,10 +1,14 @@
 """Each use of xDSL's private API still works. A failure here means that xDSL has changed it."""
 
+import gc
+import weakref
+
 import pytest
 from xdsl.context import Context
 from xdsl.dialects import test
 from xdsl.dialects.builtin import Builtin, IntegerType, ModuleOp, f32
 from xdsl.ir import Block, Operation, Region
+from xdsl.irdl import operand_def, result_def, var_operand_def
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
@@ -15,6 +19,14 @@ from ngraph.support.third_party.xdsl import (
     HookedWalker,
     append_nested_ops,
     matched_op_type,
+)
+from ngraph.support.third_party.xdsl_ops import (
+    QuickOp,
+    append_op,
+    clone_op,
+    create_op,
+    dismantle,
+    op_definition,
 )
 
 
@@ -128,3 +140,74 @@ def test_an_unknown_op_is_shown_before_it_is_refused():
     with pytest.raises(ParseError):
         parse_and_record("test.missing", "on_unknown_op", calls)
     assert calls == [("test.missing",)]
+
+
+def sample_op(create, operands):
+    inner = create(test.TestOp, operands=operands[:1], result_types=[f32])
+    user = create(test.TestOp, operands=inner.results)
+    region = Region(Block([inner, user], arg_types=[f32]))
+    return create(test.TestOp, operands=operands, result_types=[f32, f32], regions=[region])
+
+
+def uses_of(value):
+    return {(use.operation, use.index) for use in value.uses}
+
+
+def test_a_quickly_made_op_has_the_fields_of_xdsls():
+    a, b = Block(arg_types=[f32, f32]).args
+    ours = sample_op(create_op, [a, b, a])
+    theirs = sample_op(lambda kind, **parts: kind.create(**parts), [a, b, a])
+    assert all(hasattr(ours, field) for field in vars(theirs))
+    assert vars(ours.results[1]).keys() == vars(theirs.results[1]).keys()
+    assert ours.is_structurally_equivalent(theirs)
+    assert {(ours, 0), (ours, 2)} < uses_of(a)
+    assert [(result.owner, result.index) for result in ours.results] == [(ours, 0), (ours, 1)]
+
+
+def test_a_clone_equals_xdsls_and_reads_the_mapped_values():
+    a, b = Block(arg_types=[f32, f32]).args
+    op = sample_op(create_op, [a])
+    op.results[0].name_hint = "first"
+    ours = clone_op(op, {a: b})
+    assert str(ours) == str(op.clone({a: b}))
+    assert ours.is_structurally_equivalent(op.clone({a: b}))
+    assert (ours, 0) in uses_of(b)
+
+
+def test_appended_ops_are_linked_both_ways():
+    block = Block()
+    ops = [test.TestOp() for _ in range(3)]
+    for op in ops:
+        append_op(block, op)
+    assert list(block.ops) == ops
+    assert list(reversed(block.ops)) == ops[::-1]
+    assert {op.parent for op in ops} == {block}
+
+
+def test_a_dismantled_op_is_freed_without_the_cycle_collector():
+    op = sample_op(create_op, Block(arg_types=[f32]).args)
+    op.drop_all_references()
+    references = [weakref.ref(each) for each in op.walk()]
+    gc.disable()
+    try:
+        dismantle(op)
+        del op
+        assert [reference() for reference in references] == [None] * 3
+    finally:
+        gc.enable()
+
+
+def test_named_operands_and_results_are_read_as_xdsl_reads_them():
+    @op_definition
+    class Sample(QuickOp):
+        name = "test.sample"
+        first = operand_def()
+        middle = var_operand_def()
+        last = operand_def()
+        result = result_def()
+
+    values = Block(arg_types=[f32] * 4).args
+    op = Sample.create(operands=values, result_types=[f32])
+    assert (op.first, tuple(op.middle), op.last) == (values[0], values[1:3], values[3])
+    assert op.result is op.results[0]
+    op.verify()

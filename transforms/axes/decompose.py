@@ -32,7 +32,7 @@ from ngraph.transforms.axes.patterns.decomposition import (
     DecomposeComposite,
     WidenHalves,
 )
-from ngraph.transforms.axes.patterns.selection import ChooseSort
+from ngraph.transforms.axes.patterns.selection import ChooseSort, SortByPositions
 from ngraph.transforms.rewriting import AXES, Pass, rewrite
 
 
@@ -104,6 +104,8 @@ class Decompose(Pass):
         is_gpu = bool(find_target(self.target).multiprocessors)  # The count is 0 for a CPU.
         if self.keeps_attention:
             rewrite(module, [BlockAttentionWithFactors()], repeat=False)
+        if is_gpu:
+            rewrite(module, [SortByPositions()], repeat=False)
         rewrite(module, [ChooseSort(is_for_cpu=not is_gpu)], repeat=False)
         widen_halves = WidenHalves(keeps_contractions=is_gpu)
         decompose = DecomposeComposite(self.keeps_attention and not is_gpu)

@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from onnx_models import assert_refused, cases, check, check_free, floats, indices, ints, run_single
+from onnx_models import (
+    assert_refused,
+    cases,
+    check,
+    check_free,
+    floats,
+    indices,
+    ints,
+    model,
+    node,
+    run_single,
+)
 
 import ngraph as ng
 
@@ -136,8 +147,35 @@ def test_dft(length, inverse):
     np.testing.assert_allclose(got, want, atol=2e-6 * np.abs(want).max())
 
 
-def test_a_dft_of_any_length_compiles_once():
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_a_dft_of_any_length_compiles_once(inverse):
+    compiled = ng.compile(model([node("DFT", "x", inverse=inverse)], {"x": [2, "T", 2]}))
+    for length in (64, 1, 2, 37, 400, 1031, 2 * 509, 4096):
+        x = floats(2, length, 2)
+        want = (np.fft.ifft if inverse else np.fft.fft)(x.astype(np.float64) @ [1, 1j])
+        np.testing.assert_allclose(compiled(x)[0] @ [1, 1j], want, atol=2e-6 * np.abs(want).max())
+    assert compiled.stats.compilations == 1
+
+
+def test_a_real_dft_of_any_length_keeps_one_side():
     check_free("DFT", [[2, "T", 1]], *([floats(2, n, 1)] for n in (64, 1, 37)), onesided=1, tolerance=1e-4)
+
+
+@cases(
+    "channels, filters, group, stride",
+    (128, 128, 32, 1),
+    (48, 96, 12, 2),
+    (24, 24, 12, 1),
+    (30, 45, 15, 1),
+    (40, 40, 5, 1),
+    (6, 12, 6, 2),
+)
+def test_a_convolution_of_small_groups(channels, filters, group, stride):
+    stored = [floats(filters, channels // group, 3, 3), floats(filters)]
+    calls = ([floats(n, channels, 9, width), *stored] for n, width in [(1, 14), (2, 3)])
+    options = {"group": group, "strides": [stride, stride], "pads": [1] * 4}
+    check_free("Conv", [["N", channels, 9, "W"]], *calls, **options)
+    check("Conv", floats(1, channels, 9, 14), *stored, **options)
 
 
 @cases(

@@ -72,6 +72,14 @@ def test_non_max_suppression(limits, attributes):
     check_free("NonMaxSuppression", [["N", "B", 4], ["N", 3, "B"]], *calls, **attributes)
 
 
+def test_non_max_suppression_looks_past_a_crowd_of_better_boxes():
+    boxes, scores = detections(1, 400)
+    boxes[:, 100:] += 10 * np.arange(300, dtype=F32)[:, None]
+    boxes[:, :100] = boxes[:, :1]
+    scores[:, 1, :100] += 50
+    check("NonMaxSuppression", boxes, scores, ints(6), F32([0.5]), fed=2)
+
+
 def test_k_may_change_from_call_to_call():
     calls = ([(floats(2, n) * 9).round(), ints(k)] for n, k in [(1031, 7), (5, 5), (300, 0), (67, 33)])
     check_free("TopK", [[2, "T"], [1]], *calls, results=2)

@@ -52,6 +52,17 @@ class ChooseSort(RewritePattern):
             replace_op(prefix, sorter.lowest(keys, prefix.count), rewriter)
 
 
+class SortByPositions(RewritePattern):
+    """Rewrites an `axes.sort` to a gather at an argsort, for a device that has no other way to sort."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: axes.SortOp, rewriter: PatternRewriter) -> None:
+        build = AxesBuilder(rewriter.insert)
+        along = op.along.data
+        positions = build.slice(build.argsort(op.x, along), along, 0, op.count)
+        replace_op(op, build.reorder(build.gather(op.x, {along: positions}), op.type.names), rewriter)
+
+
 def _prefix_slice(op: axes.ArgsortOp) -> axes.SliceOp | None:
     """Return an argsort's only user, if that takes its first few positions."""
     user = op.result.get_user_of_unique_use()
@@ -88,12 +99,10 @@ class _Sorter:
         if length in (0, 1):
             return build.full(0, TensorType.of(type.lengths | {self.along: k}, I32))
         signed = build.expr(keys)
-        if (
-            type.dtype.kind == "u"
-        ):  # Flipping the top bit turns the order of unsigned numbers into a signed one.
-            signed = (signed ^ 2 ** (8 * type.dtype.itemsize - 1)).bitcast(
-                I32 if type.dtype.itemsize == 4 else I64
-            )
+        if type.dtype.kind == "u":
+            # Flipping the top bit turns the order of unsigned numbers into a signed one.
+            bits = 8 * type.dtype.itemsize
+            signed = (signed ^ 2 ** (bits - 1)).bitcast(I32 if bits == 32 else I64)
         if signed.dtype == I32:
             return self._sort_packed(signed.cast(I64) * 2**32, k)
         by_low_half = self._sort_packed((signed ^ 2**31) * 2**32, length)

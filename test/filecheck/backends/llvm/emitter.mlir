@@ -62,7 +62,8 @@ func.func @lanes(%in: memref<?xf32>, %out: memref<?xi32>, %at: vector<8xindex>, 
   %0 = loops.gather %in[%at] where %mask : vector<8xf32>
   // CHECK: fadd <8 x float>
   %1 = arith.addf %0, %0 : vector<8xf32>
-  // CHECK: @"llvm.fptosi.sat
+  // CHECK: fptosi <8 x float>
+  // CHECK: select {{.*}} 2147483647
   // ASM: fcvtzs
   %2 = loops.convert %1 : vector<8xi32>
   // CHECK: call void @"llvm.masked.scatter

@@ -16,10 +16,10 @@ func.func @floats(%x: !axes.tensor<N:100, f32>) -> !axes.tensor<N:100, f32> {
 
 // -----
 
-// In f64 they call libm, which also shows that the pattern above can find a call.
+// In f64 `erf` calls libm, which also shows that the pattern above can find a call.
 // CHECK-LABEL: ngraph.doubles:
 // CHECK: {{\b(exp|log|tanh|erf)f?\b}}
 func.func @doubles(%x: !axes.tensor<f64>) -> !axes.tensor<f64> {
-  %0 = axes.exp %x : !axes.tensor<f64>
+  %0 = axes.erf %x : !axes.tensor<f64>
   func.return %0 : !axes.tensor<f64>
 }

@@ -5,7 +5,7 @@
 kernels.kernel [N:4] {
   %one = kernels.scalar 1.0 : f32
   // CHECK: :[[# @LINE + 2]]:3:
-  // CHECK-SAME: kernels.mix: needs one matrix for each axis, with a column for each position, and no vector
+  // CHECK-SAME: kernels.mix: needs one or more axes, a matrix for each with a column for each position, and no vector
   %values = kernels.mix [a:2] by [dense<1.0> : tensor<2x3xf32>] {
     kernels.yield %one
   } : f32

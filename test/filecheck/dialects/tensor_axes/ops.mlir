@@ -187,6 +187,9 @@ func.func @views(%x: !axes.tensor<N:?, F:8, f32>, %i: !axes.tensor<T:5, i64>) {
 func.func @others(%x: !axes.tensor<N:?, F:8, f32>, %seed: !axes.tensor<F:8, f32>, %key: !axes.tensor<u64>) {
   // CHECK: axes.argsort %x along F : !axes.tensor<N:?, F:8, i32>
   %order = axes.argsort %x along F : !axes.tensor<N:?, F:8, i32>
+  %wide = axes.cast %order : !axes.tensor<N:?, F:8, i64>
+  // CHECK: axes.sort %wide along F : !axes.tensor<N:?, F:3, i64>
+  %lowest = axes.sort %wide along F : !axes.tensor<N:?, F:3, i64>
   // CHECK: axes.random %key : !axes.tensor<N:?, F:8, f32>
   %noise = axes.random %key : !axes.tensor<N:?, F:8, f32>
   // CHECK: axes.grad %noise times %seed by %x

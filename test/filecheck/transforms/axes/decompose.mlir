@@ -152,16 +152,11 @@ func.func @bits_of_halves(%x: !axes.tensor<T:4, f16>) -> !axes.tensor<T:4, u16> 
 
 // -----
 
-// Terms that are added one after another are summed in f64, if there may be many.
+// Terms that are scattered one after another are summed in f64, if there may be many.
 // CHECK-LABEL: func.func @long_sums(
-// CHECK: axes.cumsum %short along T : !axes.tensor<T:1024, f32>
-// CHECK: axes.cumsum %{{.*}} along T : !axes.tensor<T:?, f64>
 // CHECK: axes.scatter_add {{.*}} : !axes.tensor<V:2, f64>
-func.func @long_sums(%short: !axes.tensor<T:1024, f32>, %long: !axes.tensor<T:?, f32>, %ids: !axes.tensor<T:?, i32>)
-    -> (!axes.tensor<T:1024, f32>, !axes.tensor<T:?, f32>, !axes.tensor<V:2, f32>) {
-  %0 = axes.cumsum %short along T : !axes.tensor<T:1024, f32>
-  %1 = axes.cumsum %long along T : !axes.tensor<T:?, f32>
+func.func @long_sums(%long: !axes.tensor<T:?, f32>, %ids: !axes.tensor<T:?, i32>) -> !axes.tensor<V:2, f32> {
   %zeros = axes.constant 0.0 : !axes.tensor<V:2, f32>
   %2 = axes.scatter_add %long onto %zeros at %ids along [V] : !axes.tensor<V:2, f32>
-  func.return %0, %1, %2 : !axes.tensor<T:1024, f32>, !axes.tensor<T:?, f32>, !axes.tensor<V:2, f32>
+  func.return %2 : !axes.tensor<V:2, f32>
 }

@@ -83,12 +83,12 @@ func.func @lookup(%i: !axes.tensor<i64>) -> !axes.tensor<f32> {
 
 // -----
 
-// Elements that are not contiguous are gathered.
+// Elements that are far apart are gathered.
 // CHECK-LABEL: func.func @strided(
 // CHECK: loops.gather
 // CHECK-NEXT: math.exp
-func.func @strided(%x: !axes.tensor<N:192, f32>) -> !axes.tensor<N:64, f32> {
-  %0 = axes.slice %x along N from 0 step 3 : !axes.tensor<N:64, f32>
+func.func @strided(%x: !axes.tensor<N:320, f32>) -> !axes.tensor<N:64, f32> {
+  %0 = axes.slice %x along N from 0 step 5 : !axes.tensor<N:64, f32>
   %1 = axes.exp %0 : !axes.tensor<N:64, f32>
   func.return %1 : !axes.tensor<N:64, f32>
 }

@@ -122,3 +122,14 @@ func.func @f(%x: !kernels.buffer<f32>) {
   }
   func.return
 }
+
+// -----
+
+func.func @f(%out: !kernels.buffer<f32>) {
+  // CHECK: :[[# @LINE + 1]]:3: kernels.kernel: can be unrolled only if its one stage is a small window
+  kernels.kernel [W:6, C:16] vector 8 unroll 3 {
+    %a = kernels.scalar 1.0 : f32
+    kernels.write %a to %out[16*W + C]
+  }
+  func.return
+}

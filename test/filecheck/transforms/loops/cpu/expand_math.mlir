@@ -74,19 +74,22 @@ func.func @scalar(%x: f32, %out: memref<?xf32>, %i: index) {
 
 // -----
 
-// Other types and other functions are left for libm.
+// What has no approximation is left for libm.
 // CHECK-LABEL: func.func @doubles(
-// CHECK-NEXT: math.exp %x
+// CHECK-NEXT: math.erf %x
 func.func @doubles(%x: vector<4xf64>, %out: memref<?xf64>, %i: index) {
-  %0 = math.exp %x : vector<4xf64>
+  %0 = math.erf %x : vector<4xf64>
   vector.store %0, %out[%i] : memref<?xf64>, vector<4xf64>
   func.return
 }
 
 // -----
 
+// Only an angle that is too large to reduce goes to libm.
 // CHECK-LABEL: func.func @sin(
-// CHECK-NEXT: math.sin %x
+// CHECK-NEXT: func.call @sin_8xf32(%x)
+// CHECK: scf.if
+// CHECK-NEXT: math.sin
 func.func @sin(%x: vector<8xf32>, %out: memref<?xf32>, %i: index) {
   %0 = math.sin %x : vector<8xf32>
   vector.store %0, %out[%i] : memref<?xf32>, vector<8xf32>
