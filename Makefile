@@ -124,6 +124,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/networks.py
 	$(BENCH_VENV)/bin/python benchmarks/start_up.py
 	$(BENCH_VENV)/bin/python benchmarks/cold_start.py
+	$(BENCH_VENV)/bin/python benchmarks/operator_sweep.py
 	$(BENCH_VENV)/bin/python benchmarks/bandwidth.py
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py

@@ -51,6 +51,16 @@ def _constant(build: Builder, op: arith.ConstantOp) -> Value:
     return ir.Constant(_result_type(op), op.value.value.data)  # type: ignore[union-attr]
 
 
+def _divide(build: Builder, op: arith.DivSIOp | arith.DivUIOp, a: Value, b: Value) -> Value:
+    """Divide integers. CPUs have no vector instruction for that, but f64 is exact for 32 bits."""
+    is_signed = isinstance(op, arith.DivSIOp)
+    if not isinstance(a.type, ir.VectorType) or a.type.element.width > 32:
+        return build.binary("sdiv" if is_signed else "udiv", a, b)
+    doubles = ir.VectorType(ir.DoubleType(), a.type.count)
+    to_float, to_integer = (build.sitofp, build.fptosi) if is_signed else (build.uitofp, build.fptoui)
+    return to_integer(build.binary("fdiv", to_float(a, doubles), to_float(b, doubles)), a.type)
+
+
 def _compare(build: Builder, op: loops.CompareOp, a: Value, b: Value) -> Value:
     return build.compare(op.predicate.data, a, b)
 
@@ -227,8 +237,8 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     arith.AddiOp: _method("binary", "add"),
     arith.SubiOp: _method("binary", "sub"),
     arith.MuliOp: _method("binary", "mul"),
-    arith.DivSIOp: _method("binary", "sdiv"),
-    arith.DivUIOp: _method("binary", "udiv"),
+    arith.DivSIOp: _divide,
+    arith.DivUIOp: _divide,
     arith.RemUIOp: _method("binary", "urem"),
     arith.FloorDivSIOp: _method("floor_divide"),
     arith.AndIOp: _method("binary", "and"),

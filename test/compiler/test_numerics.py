@@ -229,6 +229,17 @@ def test_integer_division_truncates_and_never_traps():
     assert compiled([-7, 7, 5, -(2**31)], [2, -2, 6, -1])[0].tolist() == [-3, -3, 0, -(2**31)]
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_integer_division_is_exact_beside_a_multiple(dtype):
+    random = np.random.default_rng(0)
+    highest = np.iinfo(dtype).max
+    divisors = np.maximum(random.integers(1, highest, 30_000) >> random.integers(0, 31, 30_000), 1)
+    dividends = (highest // divisors * divisors - random.integers(0, 2, 30_000)).astype(dtype)
+    graph = Graph()
+    compiled = compile_for(graph.model(graph.apply("div", graph.input(dtype, A=N), graph.input(dtype, A=N))))
+    np.testing.assert_array_equal(compiled(dividends, divisors.astype(dtype))[0], dividends // divisors)
+
+
 @pytest.mark.parametrize("shape", [{"A": 2**24 + 5}, {"A": 2**20 + 5, "B": 8}])
 def test_a_long_sum_does_not_drift(shape):
     graph = Graph()

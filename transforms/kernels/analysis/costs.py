@@ -39,6 +39,10 @@ PER_TRANSPOSED_VECTOR = 8
 """The shuffles and the spills for each vector of a read that is transposed in registers."""
 MAX_NEARBY_VECTORS = 4
 """The most vectors over which a CPU's access may be spread, and still be done by shuffles."""
+MANY_ROWS = 64
+"""The length from which a stage that walks down a column of vectors finds no row in the cache."""
+PER_DISTANT_ROW = 30
+"""The wait for each row of such a column, however wide its vector is."""
 MASKED_ITERATION = 1.5
 """The cost of a loop's last, partial vector, in whole iterations."""
 
@@ -73,6 +77,17 @@ def shuffled_cost(offset: Length, axis: str, width: int) -> int | None:
     if offsets is None or not are_nearby(offsets):
         return None
     return 1 if offsets == tuple(range(width)) else 2 * ((max(offsets) - min(offsets)) // width + 1)
+
+
+def walks_down_columns(loop: kernels.Loop, lane_axis: str) -> bool:
+    """Tell whether a loop inside a vectorized one takes one vector from each of many rows in turn."""
+    if lane_axis in loop.lengths or size_hint(loop.volume) < MANY_ROWS:
+        return False
+    accesses = [op for op in kernels.ops_within(loop) if isinstance(op, kernels.AccessOp)]
+    steps = [
+        op.stride_hint(name) for op in accesses if stride(op.offset, lane_axis) == 1 for name in loop.lengths
+    ]
+    return any(step >= MANY_ROWS for step in steps)
 
 
 def is_fraction_of_vector(length: Length, lanes: int) -> bool:
@@ -182,6 +197,8 @@ class CostModel:
 
     def _iteration_cost(self, loop: kernels.Loop, lanes: Lanes | None) -> float:
         cost = self._body_cost(loop, lanes) + LOOP_OVERHEAD
+        if lanes and self.is_for_cpu and walks_down_columns(loop, lanes.axis):
+            cost += PER_DISTANT_ROW
         if _is_reduction(loop):
             # Each register has an accumulator to update, which waits for the previous iteration's update.
             return max(cost + _registers(lanes), LATENCY)

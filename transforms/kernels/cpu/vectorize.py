@@ -25,7 +25,13 @@ from ngraph.dialects.symbolic.lengths import ceildiv, size_hint, stride
 from ngraph.dialects.walking import ops_of
 from ngraph.support.targets import Target, find_cpu
 from ngraph.transforms.kernels.analysis.batches import without_batches
-from ngraph.transforms.kernels.analysis.costs import CostModel, Lanes, epilogue_width, is_fraction_of_vector
+from ngraph.transforms.kernels.analysis.costs import (
+    CostModel,
+    Lanes,
+    epilogue_width,
+    is_fraction_of_vector,
+    walks_down_columns,
+)
 from ngraph.transforms.kernels.analysis.register_blocks import (
     MAX_UNROLLED_TAPS,
     sliding_tap,
@@ -37,6 +43,8 @@ from ngraph.transforms.rewriting import LAYOUT, Pass, rewrite
 
 REGISTERS_PER_VECTOR = (1, 2, 4)
 """The vector widths to try, in machine registers."""
+REGISTERS_PER_COLUMN_VECTOR = (1, 2, 4, 8)
+"""The widths to try around a stage that takes one vector from each row, and so should take a long one."""
 REGISTERS_PER_MIX_VECTOR = (1, 2)
 """The widths to try around a `kernels.mix`, which is unrolled into much code."""
 MAX_STRIP = 8
@@ -71,7 +79,8 @@ def _best_lanes(loop: kernels.Loop, model: CostModel) -> Lanes | None:
     for axis in reversed(axes):
         if _gives_each_lane_its_own_indices(loop, axis):
             continue
-        for registers in widths:
+        is_column = any(walks_down_columns(stage, axis) for stage in ops_of(kernels.StageOp, loop))
+        for registers in REGISTERS_PER_COLUMN_VECTOR if is_column and not has_mix else widths:
             lanes = model.lanes(axis, registers * model.register_lanes)
             cost = model.vector_cost(loop, lanes) * (1 + CODE_SIZE_BIAS * registers)
             if cost < best_cost:
