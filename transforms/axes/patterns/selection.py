@@ -8,7 +8,7 @@ positions are found by sorting only the k blocks that have the lowest minima.
 from dataclasses import dataclass
 from math import isqrt
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
@@ -37,19 +37,17 @@ class ChooseSort(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: axes.ArgsortOp, rewriter: PatternRewriter) -> None:
         along = op.along.data
-        prefix = _prefix_slice(op)
-        if prefix is None and not self.is_for_cpu:
-            return
+        length = op.type.lengths[along]
         build = AxesBuilder(rewriter.insert)
-        keys = sort_keys(build.expr(op.x)).value
         sorter = _Sorter(build, along, self.is_for_cpu)
-        if prefix is None:
-            replace_op(op, sorter.by_sorting(keys, op.type.lengths[along]), rewriter)
-        else:
+        prefixes = _prefix_slices(op)
+        if not prefixes and self.is_for_cpu:
+            replace_op(op, sorter.by_sorting(sort_keys(build.expr(op.x)).value, length), rewriter)
+        for prefix in prefixes:
             # The new ops take the slice's place, where its length is known, and still check that length.
             rewriter.insertion_point = InsertPoint.before(prefix)
-            build.require(axes.Requirement.at_most(prefix.count, op.type.lengths[along], _too_few(prefix)))
-            replace_op(prefix, sorter.lowest(keys, prefix.count), rewriter)
+            build.require(axes.Requirement.at_most(prefix.count, length, _too_few(prefix)))
+            replace_op(prefix, sorter.lowest(sort_keys(build.expr(op.x)).value, prefix.count), rewriter)
 
 
 class SortByPositions(RewritePattern):
@@ -63,12 +61,25 @@ class SortByPositions(RewritePattern):
         replace_op(op, build.reorder(build.gather(op.x, {along: positions}), op.type.names), rewriter)
 
 
-def _prefix_slice(op: axes.ArgsortOp) -> axes.SliceOp | None:
-    """Return an argsort's only user, if that takes its first few positions."""
-    user = op.result.get_user_of_unique_use()
-    if not isinstance(user, axes.SliceOp) or user.parent is not op.parent:
-        return None
-    return user if (user.along, user.start.data, user.step.data) == (op.along, 0, 1) else None
+def _prefix_slices(op: axes.ArgsortOp) -> list[axes.SliceOp]:
+    """Return an argsort's users, if each takes its first few positions, and none is in a loop."""
+    users = [use.operation for use in op.result.uses]
+    prefixes = [
+        user
+        for user in users
+        if isinstance(user, axes.SliceOp)
+        and (user.along, user.start.data, user.step.data) == (op.along, 0, 1)
+        and _runs_at_most_once(user, op)
+    ]
+    return prefixes if len(prefixes) == len(users) else []
+
+
+def _runs_at_most_once(user: Operation, producer: Operation) -> bool:
+    """Tell whether only branches, and no loops, lie between a producer's block and a user."""
+    if user.parent is producer.parent:
+        return True
+    owner = user.parent_op()
+    return isinstance(owner, axes.IfOp) and _runs_at_most_once(owner, producer)
 
 
 def _too_few(prefix: axes.SliceOp) -> str:
