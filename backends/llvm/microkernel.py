@@ -22,8 +22,12 @@ from ngraph.support.targets import CACHE_LINE, Target
 
 TERMS_PER_PREFETCH = 4
 """The number of terms in which one term's columns of the next panel are prefetched."""
-MIN_PRODUCTS_PER_STEP = 20
-"""The multiply-adds that hide a loop's own instructions. More would only take longer to compile."""
+MIN_PRODUCTS_PER_STEP = 32
+"""The multiply-adds that hide a loop's own instructions. More would only take longer to compile.
+
+A tile that fills the registers then takes two terms a step. With one, LLVM spills its sums in favour of the
+epilogue's constants.
+"""
 
 
 def emit_contract(

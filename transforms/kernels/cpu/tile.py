@@ -28,6 +28,7 @@ from ngraph.dialects.symbolic.lengths import Length, ceildiv, names, product, si
 from ngraph.dialects.symbolic.ranges import Ranges
 from ngraph.support.dtypes import F16
 from ngraph.support.targets import Target, find_cpu
+from ngraph.transforms.kernels.analysis.attention import Attention
 from ngraph.transforms.kernels.analysis.axes import axes_in, volume_hint, volume_of
 from ngraph.transforms.kernels.analysis.constants import Constants, is_loop_invariant, loop_counter
 from ngraph.transforms.kernels.analysis.contractions import MAX_TILE_ROWS, Contraction, Operand
@@ -322,7 +323,8 @@ def _is_read_by_column(result: SSAValue, write: kernels.WriteOp, column_axes: Se
     is_wide = volume_hint(write.kernel, column_axes) > LONG_AXIS
     for use in result.uses:
         read = use.operation
-        if not isinstance(read, kernels.ReadOp):
+        # Flash attention takes whole rows of its keys and values.
+        if not isinstance(read, kernels.ReadOp) or Attention.match(read.kernel):
             continue
         column_selectors: set[str] = set()  # These are the reader's variables that choose the column.
         for write_index, read_index in zip(write.at.data, read.at.data, strict=True):
