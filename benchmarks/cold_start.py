@@ -45,10 +45,8 @@ def cold_start(engine: str, name: str, threads: int) -> Start:
 def engine_of(commit: str | None) -> str:
     package = package_of(commit)
     root = Path(package, "ngraph")
-    for folder in (
-        root,
-        *filter(Path.is_dir, root.iterdir()),
-    ):  # Write the bytecode, as an installation does.
+    # Write the bytecode, as an installation does.
+    for folder in (root, *filter(Path.is_dir, root.iterdir())):
         compileall.compile_dir(folder, quiet=1)
     return f"sys.path.insert(0, {package!r}){NGRAPH}"
 

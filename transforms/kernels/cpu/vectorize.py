@@ -1,6 +1,6 @@
 """Chooses which axis of each kernel runs in vector lanes, and how wide the vectors are.
 
-    kernel [K:64] { stage [N:512] sum x[N, K] }    becomes    kernel [K:64] vector 32 { stage [N:512] ... }
+    kernel [K:64] { stage [N:512] sum x[N, K] }    becomes    kernel [K:64] vector 64 { stage [N:512] ... }
     kernel [N:512] { stage [K:64] sum x[N, K] }    becomes    kernel [N:512] { stage [K:64] vector 32 ... }
 
 The axis is either one of the kernel's own, so that its stages work on whole vectors (pooling, depthwise

@@ -43,7 +43,7 @@ func.func @row_sums(%x: !axes.tensor<N:4, K:1024, f32>) -> !axes.tensor<N:4, f32
 
 // A sum down the columns takes the kernel's own axis.
 // CHECK-LABEL: func.func @column_sums(
-// CHECK-NEXT: kernels.kernel [K:64] vector 32
+// CHECK-NEXT: kernels.kernel [K:64] vector 64
 // CHECK-NEXT: kernels.stage [N:100] reduce [sum] {
 func.func @column_sums(%x: !axes.tensor<N:100, K:64, f32>) -> !axes.tensor<K:64, f32> {
   %0 = axes.reduce sum %x over [N] : !axes.tensor<K:64, f32>
