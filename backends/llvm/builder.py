@@ -171,6 +171,12 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         listed = ", ".join(map(_typed, arguments))
         return insert_text(self, result, f"call {result} {function.get_reference()}({listed})")
 
+    def keep_alive(self, value: Value) -> None:
+        """Give a value a use that takes no instruction."""
+        if "llvm.fake.use" not in self.module.globals:
+            ir.Function(self.module, ir.FunctionType(VOID, [], var_arg=True), "llvm.fake.use")
+        insert_text(self, VOID, f"call void (...) @llvm.fake.use({_typed(value)})")
+
     def intrinsic(
         self, name: str, arguments: Sequence[Value], result: Value = None, overloads: Sequence[Value] = ()
     ) -> Value:

@@ -13,12 +13,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from llvmlite import ir
-from xdsl.dialects import arith, func, memref, scf
+from xdsl.dialects import arith, func, memref, scf, vector
 from xdsl.ir import Block, Operation, SSAValue
 
 from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value, element_bytes, llvm_type
 from ngraph.backends.llvm.context import OUT_OF_MEMORY, SCRATCH_BYTES, Context
-from ngraph.backends.llvm.instructions import INSTRUCTIONS
+from ngraph.backends.llvm.instructions import INSTRUCTIONS, masked_store
 from ngraph.backends.llvm.microkernel import emit_contract, emit_dot
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
@@ -134,6 +134,8 @@ class FunctionEmitter:
                 self._emit_while(op)
             case func.CallOp():
                 return self._emit_call(op, operands)
+            case vector.MaskedStoreOp():
+                masked_store(build, self.target, *operands)
             case loops.ContractOp():
                 return emit_contract(build, self.target, op, operands)
             case loops.DotOp():

@@ -25,7 +25,7 @@ from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.loops import element_of
 from ngraph.support.platform.libc import MONOTONIC_CLOCK
-from ngraph.support.targets import CACHE_LINE
+from ngraph.support.targets import CACHE_LINE, Target
 
 Emit: TypeAlias = Callable[..., Value]
 """A function that takes the builder, an op and its operands, and emits the op. It returns any result."""
@@ -162,18 +162,21 @@ def _constant_prefix(mask: Value) -> int:
     return count if all(lanes[:count]) else 0
 
 
-def _masked_store(
-    build: Builder, op: Operation, memory: Value, offset: Value, mask: Value, value: Value
+def masked_store(
+    build: Builder, target: Target, memory: Value, offset: Value, mask: Value, value: Value
 ) -> None:
     address = build.address(memory, offset, value.type)
     size = element_bytes(value.type)
     prefix = _constant_prefix(mask)
     if size < 4 and prefix > 0:
-        # A plain store of those lanes avoids a bug: for AVX-512, LLVM turns a truncating store under a mask
-        # of one lane into a store of the wider type.
+        # Few CPUs can mask such narrow lanes.
         build.write(build.shuffle(value, value, range(prefix)), address)
-    else:
-        build.intrinsic("masked.store", [value, address, I32(size), mask], VOID, [value.type, POINTER])
+        return
+    build.intrinsic("masked.store", [value, address, I32(size), mask], VOID, [value.type, POINTER])
+    if target.triple.startswith("x86") and size < 8 and not is_float(value.type):
+        # For AVX-512, LLVM 22 turns a truncating store under a constant mask of one lane into a store of the
+        # wider type. It does not merge a truncation that has a second use into the store.
+        build.keep_alive(value)
 
 
 def _gather(build: Builder, op: Operation, memory: Value, offsets: Value, mask: Value) -> Value:
@@ -281,7 +284,6 @@ INSTRUCTIONS: dict[type[Operation], Emit] = {
     vector.LoadOp: _load,
     vector.StoreOp: _store,
     vector.MaskedLoadOp: _masked_load,
-    vector.MaskedStoreOp: _masked_store,
     vector.CreateMaskOp: _create_mask,
     vector.BroadcastOp: lambda build, op, x: build.splat(x, _result_type(op)),
     vector.ReductionOp: _reduce,

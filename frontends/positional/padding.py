@@ -3,12 +3,26 @@
 from xdsl.ir import SSAValue
 
 from ngraph.dialects.attributes import Axis
-from ngraph.dialects.operators import clip, maximum, where
+from ngraph.dialects.operators import clip, maximum, minimum, where
 from ngraph.dialects.symbolic.lengths import Length
 from ngraph.dialects.tensor_axes import Expr, type_of
+from ngraph.dialects.tensors import MAX_MEASURED
 from ngraph.frontends.positional.builder import PositionalBuilder
 from ngraph.frontends.positional.shapes import Integer, names_of
 from ngraph.support.dtypes import I64
+
+
+def _padded_length(
+    build: PositionalBuilder, x: SSAValue, along: str, before: Integer, after: Integer
+) -> Length:
+    evaluator = build.evaluator
+    length = evaluator.expr(before) + after + type_of(x).lengths[along]
+    if isinstance(before, SSAValue) or isinstance(after, SSAValue):
+        first, last, total = (build.named.expr(evaluator.tensor(n)) for n in (before, after, length.value))
+        is_bounded = (maximum(first, last) <= MAX_MEASURED) & (minimum(first, last) >= -MAX_MEASURED)
+        message = "the pads are too large, or cut off more than the axis has"
+        evaluator.check((is_bounded & (total >= 0)).value, message)
+    return length.to_length()
 
 
 def _source_indices(
@@ -16,22 +30,24 @@ def _source_indices(
 ) -> Expr:
     """Return the index into x of each element of the padded axis. In the padding it is out of range."""
     named = build.named
-    padded_length = (build.evaluator.expr(before) + after + type_of(x).lengths[along]).to_length()
+    padded_length = _padded_length(build, x, along, before, after)
     return named.expr(named.iota(Axis(along, padded_length), I64)) - build.evaluator.tensor(before)
 
 
 def pad_constant(
     build: PositionalBuilder, x: SSAValue, along: str, before: Integer, after: Integer, fill: SSAValue
 ) -> SSAValue:
-    """Pad an axis with a scalar: by a view if it and the amounts are known, and otherwise by a gather."""
+    """Pad an axis with a scalar: by a view if the scalar is known, and otherwise by a gather."""
     named = build.named
     evaluator = build.evaluator
     length = type_of(x).lengths[along]
     constant = evaluator.value_of(fill)
-    if constant is not None and not isinstance(before, SSAValue) and not isinstance(after, SSAValue):
+    if constant is not None:
         # The positive amounts are padded on, and then the slice cuts off the negative ones.
-        padded = named.pad(x, along, evaluator.maximum(before, 0), evaluator.maximum(after, 0), constant)
-        return named.slice(padded, along, evaluator.maximum(-before, 0), before + length + after)
+        count = _padded_length(build, x, along, before, after)
+        amounts = evaluator.expr(before), evaluator.expr(after), -evaluator.expr(before)
+        added_before, added_after, cut_before = (maximum(amount, 0).to_length() for amount in amounts)
+        return named.slice(named.pad(x, along, added_before, added_after, constant), along, cut_before, count)
 
     indices = _source_indices(build, x, along, before, after)
     is_inside = (indices >= 0) & (indices < named.length(length, I64))

@@ -80,6 +80,17 @@ def test_non_max_suppression_looks_past_a_crowd_of_better_boxes():
     check("NonMaxSuppression", boxes, scores, ints(6), F32([0.5]), fed=2)
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+def test_pads_that_are_fed_are_checked(mode):
+    proto = model([node("Pad", "x pads", mode=mode)], {"x": ["N", "T"], "pads": ints(0, 0, 0, 0)})
+    x = floats(3, 5)
+    amounts = [ints(1, 2, 0, 3), ints(-1, 2, 1, -3), ints(0, 0, 0, 0)]
+    compiled = assert_matches_onnx_runtime(proto, *({"x": x, "pads": pads} for pads in amounts))
+    for pads in (ints(0, 2**63 - 1, 0, 2**63 - 1), ints(-5, 0, 0, 0)):
+        with pytest.raises(ng.NGraphError, match="the pads are too large, or cut off more"):
+            compiled(x, pads)
+
+
 def test_k_may_change_from_call_to_call():
     calls = ([(floats(2, n) * 9).round(), ints(k)] for n, k in [(1031, 7), (5, 5), (300, 0), (67, 33)])
     check_free("TopK", [[2, "T"], [1]], *calls, results=2)
