@@ -71,11 +71,11 @@ def test_a_strided_read_stops_at_the_last_element(step, count, dtype, target):
 )
 def test_a_last_lane_that_is_narrowed_writes_only_its_own_bytes(target, wide, narrow):
     graph = Graph()
-    x = graph.input(wide, A=3, B=70)
+    x = graph.input(wide, A=64, B=70)
     lengths = (5, 9, 17, 33, 65)
     results = [graph.cast(graph.slice(x, "B", 0, length), np.dtype(narrow)) for length in lengths]
     compiled = compile_for(graph.model(*results), target, disable=["merging", "fuse-results"])
-    values = distinct((3, 70), wide)
+    values = distinct((64, 70), wide)
     with guarding(at_end=True):
         for got, length in zip(compiled(values), lengths, strict=True):
             np.testing.assert_array_equal(got, values[:, :length].astype(narrow), strict=True)
