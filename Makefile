@@ -7,6 +7,7 @@ TENSORFLOW_VENV := .venv-tensorflow
 TORCH_VENV := .venv-torch
 LOWEST_VENV := .venv-lowest
 WHEELS := build/wheels
+WINDOWS := build/windows
 # The folders that pyproject.toml installs under `ngraph`.
 FOLDERS := $(shell sed -n 's/^"ngraph\.[a-z]*" = "\(.*\)"/\1/p' pyproject.toml)
 FUZZ := OPENBLAS_NUM_THREADS=1 PYTHONPATH=test/helpers
@@ -16,7 +17,7 @@ QUICK_TESTS := test/api test/compiler test/project test/frontends/neon test/fron
 LOWEST_TESTS := cache commands cuda_binaries cupy_driver keras keras_files mpi neon_saver neon_training numerics \
 	onnx_math pytorch saved_format tensorflow_files view
 
-.PHONY: demo lit check test test-torch conformance lowest fuzz gpu-check gpu-wheels doc reference style fixstyle view bench install uninstall clean
+.PHONY: demo lit check test test-torch test-windows windows-install conformance lowest fuzz gpu-check gpu-wheels doc reference style fixstyle view bench install uninstall clean
 
 demo: $(DEMO_VENV)/installed
 	$(DEMO_VENV)/bin/python examples/demo.py
@@ -60,6 +61,7 @@ conformance: $(VENV)/installed $(BENCH_VENV)/installed $(TENSORFLOW_VENV)/instal
 		test/project/test_third_party_tensorflow.py
 	$(TENSORFLOW_VENV)/bin/python benchmarks/keras_applications.py
 	$(MAKE) lowest
+	$(MAKE) test-windows
 
 # Random programs, quantized products, wrong arguments, then damaged files.
 # With ARGS it is programs alone: '--start 5000 --count 200', or '--seed 7'.
@@ -75,6 +77,36 @@ lowest: $(LOWEST_VENV)/installed
 		$(wildcard $(LOWEST_TESTS:%=test/*/test_%.py) $(LOWEST_TESTS:%=test/*/*/test_%.py))
 	$(LOWEST_VENV)/bin/python test/helpers/conformance.py 'attention|rotary'
 	$(LOWEST_VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/generator . build/doc-lowest
+
+# The built wheel, installed by pip in a Windows Python under Wine. It needs wine, binutils and micromamba.
+# Wine 8 lacks functions that Python 3.12 calls.
+WINE_PYTHON := test/helpers/wine_python.sh
+WINE_PIP := $(WINE_PYTHON) -m pip install --quiet --no-index --no-compile --find-links $(WINDOWS)/wheels
+WINDOWS_TEST_PACKAGES := colorama filecheck hypothesis lit onnxruntime pytest pytest-xdist scipy
+test-windows: windows-install $(BENCH_VENV)/installed
+	$(BENCH_VENV)/bin/python test/helpers/windows_models.py record $(WINDOWS)
+	$(WINE_PYTHON) test/helpers/windows_models.py check $(WINDOWS)
+	$(WINE_PYTHON) -c 'from lit.main import main; main()' --succinct --verbose test/filecheck
+	$(WINE_PYTHON) -m pytest -q -n 2 -m 'not long' --verify-one-in 8 --devices cpu $(QUICK_TESTS)
+
+windows-install: $(WINDOWS)/installed
+	rm -rf build/lib $(WINDOWS)/wheels/ngraph*
+	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(WINDOWS)/wheels .
+	$(WINE_PYTHON) -m pip uninstall --quiet --yes ngraph-compiler
+	$(WINE_PIP) ngraph-compiler
+
+$(WINDOWS)/installed: $(VENV)/installed
+	rm -rf $(WINDOWS) && mkdir -p $(WINDOWS)
+	micromamba create --yes --quiet --platform win-64 --prefix $(abspath $(WINDOWS))/python --channel conda-forge python=3.11
+	$(PYTHON) test/helpers/requirements.py core > $(WINDOWS)/requirements.txt
+	$(VENV)/bin/python -m pip download --quiet --dest $(WINDOWS)/wheels --only-binary :all: --platform win_amd64 \
+		--python-version 3.11 --constraint constraints.txt --requirement $(WINDOWS)/requirements.txt $(WINDOWS_TEST_PACKAGES)
+	$(VENV)/bin/python -m pip install --quiet --target $(WINDOWS)/python/Lib/site-packages pip
+	$(WINE_PIP) $(WINDOWS_TEST_PACKAGES)
+	@# Wine 8 lacks the source of random numbers that wheels from Rust use, so an older one stands in for it.
+	echo 'EXPORTS ProcessPrng=advapi32.SystemFunction036' > $(WINDOWS)/random.def
+	ld -m i386pep --shared --entry 0 $(WINDOWS)/random.def -o $(WINDOWS)/python/bcryptprimitives.dll
+	touch $@
 
 # It needs no network, and ngraph need not be installed. Any wheels from gpu-wheels go ahead of $(PYTHON)'s own packages.
 GPU_PYTHON = PYTHONPATH=$(CURDIR):$(abspath $(WHEELS)-installed) $(PYTHON)
@@ -125,6 +157,7 @@ bench: $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python benchmarks/start_up.py
 	$(BENCH_VENV)/bin/python benchmarks/cold_start.py
 	$(BENCH_VENV)/bin/python benchmarks/operator_sweep.py
+	$(BENCH_VENV)/bin/python benchmarks/drop_in.py
 	$(BENCH_VENV)/bin/python benchmarks/bandwidth.py
 	$(BENCH_VENV)/bin/python benchmarks/lengths.py
 	$(BENCH_VENV)/bin/python benchmarks/matmul.py

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ngraph.frontends.common.input_shapes import checked_shapes
+from ngraph.frontends.common.input_shapes import checked_shapes, read_with_shapes
 from ngraph.frontends.common.registry import has_converters
 from ngraph.options import checked_options, checked_outputs
 from ngraph.runtime.devices import Device, Options
 from ngraph.runtime.executable import Executable
-from ngraph.runtime.signature import Shapes
+from ngraph.runtime.signature import ShapesOrLengths
 from ngraph.sources import Source, as_path
 from ngraph.support.gc_pause import collection_paused
 from ngraph.support.platform.forks import forks_deferred
@@ -31,7 +31,7 @@ def compile(
     device: str = "cpu",
     threads: int | None = None,
     outputs: str | Sequence[str] | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapesOrLengths | None = None,
     example_inputs: object = None,
     strict: bool = False,
     precision: str | None = None,
@@ -62,7 +62,7 @@ def executable_for(
     device: str | Device,
     options: Options,
     outputs: str | Sequence[str] | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapesOrLengths | None = None,
     example_inputs: object = None,
 ) -> Executable:
     """Do the work of `compile`, with options that have been checked, for a device's name or an open one."""
@@ -77,14 +77,19 @@ def executable_for(
 
 
 def _load(
-    source: Source, outputs: str | Sequence[str] | None, shapes: Shapes | None, examples: object = None
+    source: Source,
+    outputs: str | Sequence[str] | None,
+    shapes: ShapesOrLengths | None,
+    examples: object = None,
 ) -> Model:
     from ngraph.loading import load
 
     return load(source, outputs, shapes, example_inputs=examples)._runtime_model
 
 
-def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options: Options) -> Executable:
+def _compile_file(
+    path: Path, outputs: list[str] | None, shapes: ShapesOrLengths, options: Options
+) -> Executable:
     """Compile a file for the CPU through the cache's index, which skips the import if it is unchanged."""
     from ngraph.runtime.cpu.file_index import compile_file
 
@@ -93,7 +98,7 @@ def _compile_file(path: Path, outputs: list[str] | None, shapes: Shapes, options
     def read(file: Path) -> Model:
         from ngraph.loading import read_path
 
-        return read_path(file, outputs, shapes, str(path))
+        return read_with_shapes(partial(read_path, file, outputs, label=str(path)), shapes)
 
     # The path as it was given is part of the key, since the compiled code's messages quote it.
     request = repr((str(path), str(absolute_path), outputs, shapes))

@@ -6,18 +6,19 @@ import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ngraph.dialects.text.io import decode
 from ngraph.file_formats import Format, detect_format, format_by_extension
-from ngraph.frontends.common.input_shapes import checked_shapes
+from ngraph.frontends.common.input_shapes import checked_shapes, read_with_shapes
 from ngraph.options import checked_outputs
 from ngraph.runtime.formats.mlir_file import load_text
 from ngraph.runtime.formats.ngraph_file import read_saved
 from ngraph.runtime.model import Model as RuntimeModel
-from ngraph.runtime.signature import Shapes
+from ngraph.runtime.signature import Shapes, ShapesOrLengths
 from ngraph.sources import Source, as_path, is_torch_module
 from ngraph.support.cache.dependencies import open_recorded, record_file, record_path
 from ngraph.support.errors import ArgumentError, NGraphError
@@ -34,7 +35,7 @@ _PROTOBUF_CLASSES = {"ModelProto": Format.ONNX, "GraphDef": Format.TENSORFLOW}
 def load(
     source: Source,
     outputs: str | Sequence[str] | None = None,
-    shapes: Shapes | None = None,
+    shapes: ShapesOrLengths | None = None,
     *,
     example_inputs: object = None,
 ) -> Model:
@@ -44,7 +45,7 @@ def load(
         may also be IR or a `.ngraph` file.
     outputs: the names of the tensors to return, which may be any in the model.
     shapes: lengths for inputs by name, as in `{"ids": (None, 128)}`. A number fixes a length, and None or a
-        name makes it dynamic.
+        name makes it dynamic. `{"batch": 8}` fixes a dynamic dimension by its name, in every input.
     example_inputs: what to call a PyTorch module with: a tensor or an array, a tuple, or a dict by keyword.
         The module is read in eval mode, for any lengths that it takes.
     """
@@ -60,7 +61,8 @@ def load(
             raise ArgumentError("outputs= and shapes= apply as a model is loaded; pass them to ng.load")
         return source
     with forks_deferred():
-        return Model(_read(source, checked_outputs(outputs), checked_shapes(shapes), example_inputs))
+        read = partial(_read, source, checked_outputs(outputs), examples=example_inputs)
+        return Model(read_with_shapes(read, checked_shapes(shapes)))
 
 
 def _read(source: Any, outputs: list[str] | None, shapes: Shapes, examples: object) -> RuntimeModel:

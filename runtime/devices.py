@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from ngraph.runtime.memory import aligned_empty
 from ngraph.support.arrays import Array, DType
@@ -54,6 +54,12 @@ class Stats:
     """The most working memory that is in use at once, which is the least that an arena could be."""
     compilations: int = 0
     """The number of programs that have been compiled so far, specialized ones included."""
+    weight_bytes: int = 0
+    """The memory of the weights, as the kernels read them."""
+
+
+Cached = Literal["nothing", "code", "everything"]
+"""How much of a program came from the disk cache. With "code", its weights were new."""
 
 
 class Runner(Protocol):

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from ngraph.dialects import kernels
 from ngraph.dialects.diagnostics import location_prefix
 from ngraph.dialects.functions import result_names
-from ngraph.dialects.symbolic.lengths import Length, names
+from ngraph.dialects.symbolic.lengths import Length, evaluate, names
 from ngraph.dialects.tensor_axes import type_of
 from ngraph.dialects.walking import nested_ops, ops_of
 from ngraph.runtime.footprint import ArenaResult, Footprint, Sizes
@@ -27,9 +27,11 @@ def footprint_of(function: func.FuncOp) -> Footprint:
         for alloc, first, last in kernels.lifetimes(function)
     ]
     # After the first arena, each op that measures a data-dependent dimension may open another.
-    arenas = [kernels.Interface.of(function).arena_bytes or 0]
+    interface = kernels.Interface.of(function)
+    arenas = [interface.arena_bytes or 0]
     arenas += [measure.arena.data for measure in kernels.arena_numbers(function) if measure and measure.arena]
-    return Footprint(len(callees), len(copies), sum(arenas), buffers)
+    weight_bytes = sum(evaluate(type.nbytes, {}) for type in interface.weights.values())
+    return Footprint(len(callees), len(copies), sum(arenas), buffers, weight_bytes)
 
 
 def _computing_kernels(module: Operation) -> set[str]:

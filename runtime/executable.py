@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ngraph.runtime.device_registry import DEVICES
-from ngraph.runtime.devices import Device, Options, Runner, Stats
+from ngraph.runtime.devices import Cached, Device, Options, Runner, Stats
+from ngraph.runtime.results import Results
 from ngraph.runtime.shape_guards import ShapeGuards
 from ngraph.runtime.signature import CallingConvention, TensorSpec, mark_written, writable_view
 from ngraph.runtime.specialization import (
@@ -96,6 +97,7 @@ class Executable:
     def __init__(self, model: Model | RestoredModel, device: str | Device, options: Options) -> None:
         self.inputs = model.inputs
         self.outputs = model.outputs[: len(model.outputs) - len(model.written_inputs)]
+        self._output_positions = {spec.name: position for position, spec in enumerate(self.outputs)}
         self._written_inputs = model.written_inputs
         self._convention = model.convention
         self._device = DEVICES[device]() if isinstance(device, str) else device
@@ -135,12 +137,12 @@ class Executable:
         # Until there has been a call, `stats` takes each dynamic dimension to be 1.
         self._latest_call = runner, dict.fromkeys(self._general.guards.sources, 1)
 
-    def __call__(self, /, *positional: Any, **named: Any) -> tuple[Any, ...]:
-        """Run the model on inputs given by position or by name, and return a tuple of its outputs."""
+    def __call__(self, /, *positional: Any, **named: Any) -> Results:
+        """Run the model on inputs given by position, by name or in one dict, and return its outputs."""
         if not self._variables:
-            return self._call(positional, named)
+            return Results._of(self._call(positional, named), self._output_positions)
         with forks_deferred(), self._lock:  # Calls that share variables take turns.
-            return self._call(positional, named)
+            return Results._of(self._call(positional, named), self._output_positions)
 
     def _call(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         """Run the model, and copy the new value of any input that it writes into the caller's array."""
@@ -185,6 +187,11 @@ class Executable:
             return Stats(compilations=self._compilations)
         runner, lengths = self._latest_call
         return replace(runner.stats(lengths), compilations=self._compilations)
+
+    @property
+    def _cached(self) -> Cached:
+        """What the cache supplied of the latest call's program."""
+        return getattr(self._latest_call[0], "cached", "nothing") if self._latest_call else "nothing"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model that has variables to a `.ngraph` file, as its calls have left them."""

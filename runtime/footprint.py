@@ -37,6 +37,7 @@ class Footprint:
     """The total size of all the arenas."""
     buffers: list[tuple[Length, int, int]]
     """Each buffer's size in bytes, and the first and the last step of its live range."""
+    weight_bytes: int
 
     def stats(self, lengths: Mapping[str, int]) -> Stats:
         change_at: Counter[int] = Counter()
@@ -45,9 +46,9 @@ class Footprint:
             change_at[first] += nbytes
             change_at[last + 1] -= nbytes
         live_bytes = accumulate(change_at[step] for step in sorted(change_at))
-        return Stats(
-            self.launches, self.copies, evaluate(self.arena_bytes, lengths), max(live_bytes, default=0)
-        )
+        arena_bytes = evaluate(self.arena_bytes, lengths)
+        peak = max(live_bytes, default=0)
+        return Stats(self.launches, self.copies, arena_bytes, peak, weight_bytes=self.weight_bytes)
 
 
 @dataclass(frozen=True)

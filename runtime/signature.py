@@ -22,6 +22,8 @@ Adopt = Callable[[object], Array | None]
 """A device's `adopt`, which returns a value as an array if it is already in that device's own memory."""
 Shapes = Mapping[str, Sequence[int | str | None]]
 """Shapes for inputs, by name. A number fixes a dimension, and a name or None leaves it dynamic."""
+ShapesOrLengths = Mapping[str, Sequence[int | str | None] | int]
+"""Shapes for inputs, and lengths for dynamic dimensions, each by name."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,9 @@ class CallingConvention:
 
     def match(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """Return the caller's own values, in the inputs' order."""
+        is_lone_object = len(positional) == 1 and not named and type(positional[0]) is not np.ndarray
+        if is_lone_object and isinstance(positional[0], Mapping):
+            return match_inputs(self.inputs, (), positional[0])
         if named or len(positional) != len(self.inputs):
             return match_inputs(self.inputs, positional, named)
         return positional

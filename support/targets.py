@@ -50,6 +50,10 @@ class Target:
     def is_wasm(self) -> bool:
         return self.triple.startswith("wasm")
 
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
     def lanes(self, dtype: DType) -> int:
         """Return how many elements of a type fit in a vector."""
         return self.vector_bytes // dtype.itemsize
@@ -154,9 +158,11 @@ def _host() -> Target:
     import llvmlite.binding as llvm
 
     family = _NAMED[nearest_to_host()]
+    triple = llvm.get_process_triple()
     return replace(
         family,
-        triple=llvm.get_process_triple(),
+        # LLVM's JIT links ELF more dependably than Windows' own format.
+        triple=f"{triple}-elf" if "windows" in triple else triple,
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
         l2_bytes=l2_cache_bytes() or family.l2_bytes,

@@ -1,37 +1,29 @@
 """The `ngraph` command, which runs, converts and inspects models, and generates text."""
 
 import argparse
-import json
 import math
 import os
-import statistics
 import sys
-import time
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import ngraph as ng
-from ngraph.runtime.signature import Shapes, convert_inputs, describe
+from ngraph.runtime.signature import ShapesOrLengths, convert_inputs, describe
 from ngraph.support.arrays import Array
 from ngraph.support.errors import ArgumentError
 from ngraph.support.files import replacing
 from ngraph.support.settings import default_threads
 from ngraph.support.targets import cpu_names
 from ngraph.support.terminal import printable
-from ngraph.tools import generating
+from ngraph.tools import bench, generating
 from ngraph.tools.commands import run_command
 from ngraph.tools.inputs import gather_inputs, read_samples, split_assignment
 from ngraph.tools.version import project_version
-
-BENCH_SECONDS = 2
-"""How long `ngraph bench` repeats the call for."""
-LEAST_CALLS = 5
-"""The fewest calls that `ngraph bench` times, however slow the model is."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,7 +42,7 @@ def _loading_flags() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="NAME=1x128",
-        help="fix an input's lengths; ? leaves one dynamic, as in ?x128",
+        help="fix an input's lengths, where ? leaves one dynamic; or a dimension's, as in batch=8",
     )
     flags.add_argument(
         "--outputs", action="append", metavar="NAME", help="return this tensor, which may be any; repeatable"
@@ -99,6 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ngraph", description="Compile a model to native code and run it.")
     parser.add_argument("--version", action="version", version=f"ngraph {project_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    info = commands.add_parser("info", parents=[loading], help="list inputs, outputs, operators and weights")
+    info.set_defaults(command=_info)
 
     run = commands.add_parser("run", parents=[running], help="run a model once")
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs, by name")
@@ -151,9 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--strict", action="store_true", help="forbid rewrites that round differently")
     export.set_defaults(command=_export)
 
-    bench = commands.add_parser("bench", parents=[running], help="measure compile time, latency and memory")
-    bench.add_argument("--json", action="store_true", help="print JSON")
-    bench.set_defaults(command=_bench)
+    timing = commands.add_parser("bench", parents=[running], help="measure compile time, latency and memory")
+    timing.add_argument("--json", action="store_true", help="print JSON")
+    timing.set_defaults(command=_bench)
 
     verify = commands.add_parser(
         "verify", parents=[running], help="compare with the reference, and find the first difference or NaN"
@@ -182,19 +177,24 @@ def _parser() -> argparse.ArgumentParser:
         help="OUT.html; or OUT.dot, for the graph alone",
     )
     view.set_defaults(command=_view)
+
+    flags = commands.add_parser("flags", help="print a C compiler's flags for a program that uses ngraph.h")
+    flags.add_argument("--header", action="store_true", help="print only those that find the header")
+    flags.set_defaults(command=_flags)
     generating.add_commands(commands)
     return parser
 
 
-def _shapes(args: argparse.Namespace) -> Shapes:
-    """Parse the `--shape` options: `ids=?x128` becomes `{"ids": [None, 128]}`."""
-    shapes = {}
+def _shapes(args: argparse.Namespace) -> ShapesOrLengths:
+    """Parse the `--shape` options: `ids=?x128` becomes `{"ids": [None, 128]}`, and `N=8` `{"N": 8}`."""
+    shapes: dict[str, list[int | None] | int] = {}
     for option in args.shape:
         name, text = split_assignment("--shape", option)
         lengths = [length.strip() for length in text.replace(",", "x").split("x")]
         if not all(length.isdecimal() or length == "?" for length in lengths):
             raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
-        shapes[name] = [None if length == "?" else int(length) for length in lengths]
+        shape = [None if length == "?" else int(length) for length in lengths]
+        shapes[name] = shape[0] if len(shape) == 1 and shape[0] is not None else shape
     return shapes
 
 
@@ -295,41 +295,23 @@ def _export(args: argparse.Namespace) -> None:
         print(linking_advice, file=sys.stderr)
 
 
+def _info(args: argparse.Namespace) -> None:
+    from ngraph.tools.info import describe_model
+
+    print(describe_model(_load(args)._runtime_model))
+
+
 def _bench(args: argparse.Namespace) -> None:
-    start = time.perf_counter()
-    executable = _compile(args)
-    compile_seconds = time.perf_counter() - start
-    inputs = gather_inputs(executable.inputs, args.input)
+    def inputs_for(executable: "ng.Executable") -> dict[str, Array]:
+        return gather_inputs(executable.inputs, args.input, bench.realistic_lengths(executable.inputs))
 
-    def time_call() -> float:
-        start = time.perf_counter()
-        executable(**inputs)
-        return time.perf_counter() - start
+    print(bench.report(bench.measure(lambda: _compile(args), inputs_for), args.json))
 
-    compile_seconds += time_call()  # A model that is specialized for each shape compiles in its first call.
-    times: list[float] = []
-    deadline = time.perf_counter() + BENCH_SECONDS
-    while time.perf_counter() < deadline or len(times) < LEAST_CALLS:
-        times.append(time_call())
 
-    median = statistics.median(times)
-    stats = executable.stats
-    threads = executable._options.threads
-    if args.json:
-        figures = {
-            "compile_seconds": compile_seconds,
-            "median_seconds": median,
-            "best_seconds": min(times),
-            "calls": len(times),
-            "threads": threads,
-            **asdict(stats),
-        }
-        print(json.dumps(figures, indent=2))
-        return
-    print(f"compile  {compile_seconds:.2f} s to the first result")
-    print(f"latency  {median * 1e3:.3f} ms, the median of {len(times)} calls on {threads} threads")
-    print(f"kernels  {stats.kernels}, of which {stats.copies} only copy")
-    print(f"memory   {stats.arena_bytes:,} bytes of arena, for a peak of {stats.peak_live_bytes:,} live")
+def _flags(args: argparse.Namespace) -> None:
+    from ngraph.c_api.flags import compiler_flags
+
+    print(*compiler_flags(args.header))
 
 
 def _verify(args: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 
@@ -37,10 +37,12 @@ def split_assignment(option: str, text: str, known_names: Sequence[str] = ()) ->
     return name, value
 
 
-def gather_inputs(specs: Sequence[TensorSpec], assignments: Sequence[str]) -> dict[str, Array]:
-    """Read the array of each `--input NAME=FILE.npy`. If there are none, return random inputs."""
+def gather_inputs(
+    specs: Sequence[TensorSpec], assignments: Sequence[str], lengths: Mapping[str, int] = {}
+) -> dict[str, Array]:
+    """Read the array of each `--input NAME=FILE.npy`. If there are none, return random ones of `lengths`."""
     if not assignments:
-        return random_inputs(specs, option="--input")
+        return random_inputs(specs, "--input", lengths)
     inputs = {}
     for assignment in assignments:
         name, file = split_assignment("--input", assignment, [spec.name for spec in specs])

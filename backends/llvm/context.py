@@ -97,6 +97,13 @@ class Context(ctypes.Structure):
                 self._release(self._address_of(arena))
 
 
+def link(objects: Sequence[bytes], exports: Sequence[str]) -> Library:
+    """Link generated code into this process, with the runtime's functions that it may call by name."""
+    with forks_deferred(), _runtime_lock:
+        runtime, _ = _runtime()
+    return Library(objects, exports, {"ngraph_clock": runtime.address("ngraph_clock")})
+
+
 def borrow_openmp_team(size: int) -> None:
     """Run the calls that use `size` threads on the OpenMP threads of this process, if it has loaded OpenMP.
 
@@ -127,7 +134,10 @@ def _runtime_object() -> bytes:
     key = "runtime", compiler_version(), repr(target)
     if stored := fetch_entry(key, ".o"):
         return stored[:]
-    source = read_llvm_sources(["libc", "arenas", "pool", "python"], target)
+    system = "windows" if target.is_windows else "libc"
+    source = read_llvm_sources(
+        [system, "arenas", "pool", "python"], target, MONOTONIC_CLOCK=libc.MONOTONIC_CLOCK
+    )
     code = to_object(source, target)
     store_entry(key, ".o", [code])
     return code
@@ -136,7 +146,9 @@ def _runtime_object() -> bytes:
 @cache
 def _runtime() -> tuple[Library, int]:
     """Return the runtime's code and the pool's address. Neither is ever freed, as workers outlive Python."""
-    exports = [f"ngraph_{name}" for name in (*_RUNTIME_FUNCTIONS, "release", "borrow", "main_thread")]
+    exports = [
+        f"ngraph_{name}" for name in (*_RUNTIME_FUNCTIONS, "release", "borrow", "clock", "main_thread")
+    ]
     library = Library([_runtime_object()], exports)
     library.keep_forever()
     pool = libc.allocate_aligned(POOL_BYTES, alignment=_SEAT_BYTES)

@@ -24,7 +24,6 @@ from ngraph.backends.llvm.builder import (
 from ngraph.backends.unsupported import Unsupported
 from ngraph.dialects import loops
 from ngraph.dialects.loops import element_of
-from ngraph.support.platform.libc import MONOTONIC_CLOCK
 from ngraph.support.targets import CACHE_LINE, Target
 
 Emit: TypeAlias = Callable[..., Value]
@@ -197,11 +196,7 @@ def _view(build: Builder, op: loops.ViewOp, memory: Value, offset: Value) -> Val
 
 
 def _clock(build: Builder, op: Operation) -> Value:
-    timespec = build.stack_slot(ir.ArrayType(I64, 2))
-    build.external("clock_gettime", I32, [I32(MONOTONIC_CLOCK), timespec])
-    seconds = build.read(build.address(timespec, I64(0), I64), I64)
-    nanoseconds = build.read(build.address(timespec, I64(1), I64), I64)
-    return build.binary("add", build.binary("mul", seconds, I64(10**9)), nanoseconds)
+    return build.external("ngraph_clock", I64, [])
 
 
 def _prefetch(build: Builder, op: loops.PrefetchOp, memory: Value, offset: Value) -> None:

@@ -1,9 +1,9 @@
-; The context of an exported model, which holds all its state. There are no global variables.
-; The model's own arenas come first, and the last three hold the weights, the scratch memory and the pool.
+; The context of an exported model, which holds all its state but the weights that it may share.
+; The model's own arenas come first, and the last three hold the variables, the scratch memory and the pool.
 
 ; The fields after the context are the count of calls, the arenas, the "notes", which are the data-dependent
-; dimensions of the latest call, and a flag that is set while a call runs.
-%Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64], i32 }
+; dimensions of the latest call, a flag that is set while a call runs, and any mapping of the weights.
+%Library = type { %Context, i64, [$ARENAS x %Arena], [$NOTES x i64], i32, ptr }
 
 ; Reserve one of the last three arenas, counting from the end.
 define internal ptr @own_arena(ptr %library, i64 %from_end, i64 %bytes) nounwind {
@@ -12,10 +12,11 @@ define internal ptr @own_arena(ptr %library, i64 %from_end, i64 %bytes) nounwind
   ret ptr %arena
 }
 
-; Return the memory of the weights and the variables, or null if it cannot be allocated.
-define ptr @ngraph_weights(ptr %library) nounwind {
-  %weights = call ptr @own_arena(ptr %library, i64 3, i64 $WEIGHT_BYTES)
-  ret ptr %weights
+; Return the context's own copy of the start of the weights file, which has the variables, or null if there is no
+; memory for it.
+define ptr @ngraph_variables(ptr %library) nounwind {
+  %variables = call ptr @own_arena(ptr %library, i64 3, i64 $OWN_BYTES)
+  ret ptr %variables
 }
 
 ; The next four functions find parts of the context for the wrappers that runtime/export generates.
@@ -45,7 +46,7 @@ define void @ngraph_poll(ptr %context) nounwind {
   ret void
 }
 
-; Return a new context with room for the weights, or null if there is no memory.
+; Return a new context with room for the variables, or null if there is no memory.
 define ptr @ngraph_make(i64 %threads) nounwind {
 entry:
   %at = alloca ptr
@@ -71,15 +72,15 @@ fill:
   %arenas = getelementptr %Library, ptr %library, i64 0, i32 2
   %arenas.at = getelementptr %Context, ptr %library, i64 0, i32 4
   store ptr %arenas, ptr %arenas.at
-  %weights = call ptr @ngraph_weights(ptr %library)
+  %variables = call ptr @ngraph_variables(ptr %library)
   %scratch = call ptr @own_arena(ptr %library, i64 2, i64 $SCRATCH_BYTES)
   %scratch.at = getelementptr %Context, ptr %library, i64 0, i32 5
   store ptr %scratch, ptr %scratch.at
   %pool = call ptr @own_arena(ptr %library, i64 1, i64 $POOL_BYTES)
-  %no.weights = icmp eq ptr %weights, null
+  %no.variables = icmp eq ptr %variables, null
   %no.scratch = icmp eq ptr %scratch, null
   %no.pool = icmp eq ptr %pool, null
-  %either = or i1 %no.weights, %no.scratch
+  %either = or i1 %no.variables, %no.scratch
   %lacks = or i1 %either, %no.pool
   br i1 %lacks, label %undo, label %done
 done:
@@ -96,9 +97,8 @@ none:
 
 ; Tell whether the weights are those that the code was exported with. runtime/export/weights.py computes the
 ; same checksum.
-define i1 @ngraph_has_weights(ptr %library) nounwind {
+define internal i1 @has_checksum(ptr %weights) nounwind {
 entry:
-  %weights = call ptr @ngraph_weights(ptr %library)
   br label %add
 add:
   %offset = phi i64 [0, %entry], [%next, %add]
@@ -142,6 +142,7 @@ release:
   %more = icmp ult i64 %next, $ARENAS
   br i1 %more, label %release, label %free
 free:
+  call void @release_weights(ptr %library)
   call void @free(ptr %library)
   br label %done
 done:

@@ -57,6 +57,8 @@ def _compile(
     """
     create_machine = _llvm_target(target.triple).create_target_machine
     options = {"reloc": "static" if target.is_wasm else "pic", "codemodel": "small"}
+    if target.is_windows:
+        options = {"reloc": "static", "codemodel": "large"}  # `jit` says why.
     with (
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,

@@ -1,4 +1,4 @@
-; A work-stealing thread pool, which needs only libc and pthreads. POOL_BYTES in context.py is its size.
+; A work-stealing thread pool, which needs only the functions of libc.ll. POOL_BYTES in context.py is its size.
 ;
 ; The caller of @ngraph_parallel gives each thread a contiguous range of the tasks, and then works as thread 0.
 ; A thread runs its own range, steals from the others, and subtracts what it ran from the count of pending tasks.
@@ -18,16 +18,6 @@
 ; All zeros is an idle pool with no workers, which is also how the child of a fork resets it.
 ;             busy workers body captures threads stopping pending (pad) and team    seats
 %Pool = type { i64, i64, ptr, ptr, i64, [3 x i64], i64, { [20 x i64], %Team }, [256 x %Seat] }
-
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
 
 ; Pause for one turn of a spin loop. Every 64th turn yields the core, in case another thread needs it.
 define internal void @relax(i64 %turn) nounwind {

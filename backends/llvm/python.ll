@@ -7,12 +7,22 @@ declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
-declare i64 @pthread_self()
-declare i32 @clock_gettime(i32, ptr)
 
 ; The pthread ID of Python's main thread, which context.py sets.
 @ngraph_main_thread = global i64 0
 @bytes_and_two_addresses = private constant [4 x i8] c"yKK\00"
+
+; Return the time in nanoseconds, for a profile.
+define i64 @ngraph_clock() nounwind {
+  %time = alloca {i64, i64}
+  call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
+  %seconds = load i64, ptr %time
+  %part.at = getelementptr {i64, i64}, ptr %time, i64 0, i32 1
+  %part = load i64, ptr %part.at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %part
+  ret i64 %now
+}
 
 ; Move Python's current exception into the context, and set the status.
 define internal void @keep_exception(ptr %context) nounwind {
@@ -54,7 +64,7 @@ entry:
   %is.main = icmp eq i64 %self, %main
   br i1 %is.main, label %look, label %done
 look:
-  ; Clock 6 is CLOCK_MONOTONIC_COARSE, which is the cheapest to read.
+  ; Clock 6 is Linux's CLOCK_MONOTONIC_COARSE, which is the cheapest to read, and macOS's CLOCK_MONOTONIC.
   call i32 @clock_gettime(i32 6, ptr %time)
   %seconds = load i64, ptr %time
   %part.at = getelementptr {i64, i64}, ptr %time, i64 0, i32 1

@@ -90,3 +90,19 @@ define i32 @posix_memalign(ptr %result, i64 %alignment, i64 %bytes) nounwind {
 define i32 @madvise(ptr %memory, i64 %bytes, i32 %advice) nounwind {
   ret i32 0
 }
+
+; Nothing can be mapped, so a context's own memory holds the whole weights file.
+define ptr @ngraph_weights(ptr %library) nounwind {
+  %weights = call ptr @ngraph_variables(ptr %library)
+  ret ptr %weights
+}
+
+define i1 @ngraph_has_weights(ptr %library) nounwind {
+  %weights = call ptr @ngraph_weights(ptr %library)
+  %is.right = call i1 @has_checksum(ptr %weights)
+  ret i1 %is.right
+}
+
+define internal void @release_weights(ptr %library) nounwind {
+  ret void
+}

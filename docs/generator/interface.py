@@ -27,6 +27,7 @@ from ngraph.runtime.devices import Stats
 from ngraph.runtime.inspection.profile.hardware import Estimate
 from ngraph.runtime.inspection.profile.report import KernelProfile, Profile
 from ngraph.runtime.inspection.profile.roofline import Roofline
+from ngraph.runtime.results import Results
 from ngraph.runtime.signature import TensorSpec
 from ngraph.support.settings import cache_folder
 from ngraph.tools import cli
@@ -37,6 +38,7 @@ from ngraph.transforms import pipeline
 MODULES: dict[str, list[type]] = {
     "ngraph": [
         TensorSpec,
+        Results,
         Stats,
         Computation,
         Profile,
@@ -50,6 +52,7 @@ MODULES: dict[str, list[type]] = {
     "ngraph.frontends.neon": [BoundComputation, SharedAxes],
     "ngraph.frontends.onnx": [],
     "ngraph.frontends.onnx.backend": [],
+    "ngraph.frontends.onnx.runtime": [],
     "ngraph.frontends.tensorflow": [],
     "ngraph.frontends.keras": [],
 }

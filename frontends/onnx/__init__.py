@@ -5,6 +5,18 @@ schema, and then goes to its translation in `operators`. For an operator that ha
 the standard defines it is inlined.
 """
 
-from ngraph.frontends.graph.converters import register_operator as register_converter
+from typing import TYPE_CHECKING
 
 __all__ = ["register_converter"]
+
+if TYPE_CHECKING:
+    from ngraph.frontends.graph.converters import register_operator as register_converter
+else:
+
+    def __getattr__(name):
+        """Import the compiler only on demand, since a warm start of `runtime` needs none of it."""
+        if name not in __all__:
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        from ngraph.frontends.graph.converters import register_operator
+
+        return register_operator

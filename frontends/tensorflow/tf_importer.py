@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ngraph.frontends.common.input_shapes import checked_shapes
+from ngraph.frontends.common.input_shapes import checked_input_shapes
 from ngraph.frontends.graph.locations import user_error
 from ngraph.frontends.graph.nodes import Op
 from ngraph.frontends.tensorflow.files import GraphFile, parse_graph_def
@@ -38,7 +38,7 @@ class TFImporter:
 
     def _import(self, data: bytes, source: str, shapes: Shapes | None) -> None:
         file = GraphFile(parse_graph_def(data, source), source)
-        self._graph = ImportedGraph(file, checked_shapes(shapes))
+        self._graph = ImportedGraph(file, checked_input_shapes(shapes))
 
     def get_op_handle_by_name(self, name: str) -> Op:
         """Return the op for a name such as `node` or `node:1`. It is the same op each time.

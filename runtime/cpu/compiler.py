@@ -7,8 +7,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.rewriter import Rewriter
 
+from ngraph.backends.llvm.context import link
 from ngraph.backends.llvm.functions import symbol_name
-from ngraph.backends.llvm.jit import Library
 from ngraph.dialects import kernels
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.attributes import fresh_name
@@ -19,7 +19,7 @@ from ngraph.dialects.walking import ops_of
 from ngraph.runtime.cpu.code_cache import Code, Recipe, Stage, cached_code
 from ngraph.runtime.cpu.machine_code import generate, lower_and_generate
 from ngraph.runtime.cpu.runner import CompiledProgram, Function, Plan
-from ngraph.runtime.devices import Options
+from ngraph.runtime.devices import Cached, Options
 from ngraph.runtime.entry_info import footprint_of, sizes_of
 from ngraph.runtime.footprint import Footprint
 from ngraph.runtime.memory import suballocate
@@ -78,7 +78,11 @@ def compile_program(program: Program, options: Options) -> CompiledProgram:
     # A profile describes the constants as the model has them.
     weights = {} if options.watch else _extract_constants(module, program.weights)
 
+    cached: Cached = "code"
+
     def generate_code() -> Code:
+        nonlocal cached
+        cached = "nothing"
         lowered = _scheduled(module, program, options)
         if options.watch or shows_passes():
             _run(pipeline.CPU_LOOPS, module, program, options)
@@ -102,7 +106,7 @@ def compile_program(program: Program, options: Options) -> CompiledProgram:
         dismantle(module)
     weights |= program.take_weights()
     prepare_weights(weights, recipe.stages, recipe.weights, code, options.threads)
-    return CompiledProgram(recipe.plan, code, [weights[key] for key in recipe.weights])
+    return CompiledProgram(recipe.plan, code, [weights[key] for key in recipe.weights], cached)
 
 
 def _extract_constants(module: ModuleOp, taken_keys: Collection[str]) -> dict[str, Array]:
@@ -148,7 +152,7 @@ def prepare_weights(
         weights[key] = np.require(weights[key], requirements=["C_CONTIGUOUS", "ALIGNED"])
     if not stages:
         return
-    library = Library(code, [stage.function.symbol for stage in stages])
+    library = link(code, [stage.function.symbol for stage in stages])
     for stage in stages:
         results = suballocate(list(stage.results.values()))
         stage.function.call_once(library, [weights[key] for key in stage.weights], results, threads)

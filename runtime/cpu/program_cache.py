@@ -106,7 +106,9 @@ def restore(digest: str, options: Options, state: Sequence[Array] = ()) -> CpuRu
         else:
             block = _aligned_copy(block)
     debug(Debug.TIMES, lambda: "the code and the weights come from the cache")
-    compiled = CompiledProgram(plan, split_objects(code, plan), suballocate(plan.weight_bytes, block))
+    compiled = CompiledProgram(
+        plan, split_objects(code, plan), suballocate(plan.weight_bytes, block), "everything"
+    )
     if mapped_entry is None:
         return CpuRunner(compiled, state, options.threads, digest)
     runner = _MappedRunner(compiled, state, options.threads, digest)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context
+from ngraph.backends.llvm.context import OUT_OF_MEMORY, Context, link
 from ngraph.backends.llvm.jit import Library
 from ngraph.dialects.ranks import Transfer
-from ngraph.runtime.devices import Stats
+from ngraph.runtime.devices import Cached, Stats
 from ngraph.runtime.footprint import Footprint, Sizes
 from ngraph.support.arrays import Array, DType
 from ngraph.support.errors import CheckFailed
@@ -62,6 +62,7 @@ class CompiledProgram:
     code: list[bytes]
     weights: list[Array]
     """The prepared weights, in the order in which the entry function takes them."""
+    cached: Cached
 
 
 class CpuRunner:
@@ -73,11 +74,12 @@ class CpuRunner:
         plan = compiled.plan
         self.digest = digest
         """The digest under which the disk cache has the program, or None if the cache lacks it."""
+        self.cached = compiled.cached
         self._footprint = plan.footprint
         self._sizes = plan.sizes
         self._measured = dict.fromkeys(plan.function.measured, 0)
         """The data-dependent dimensions of the latest call."""
-        library = Library(compiled.code, [plan.function.symbol])
+        library = link(compiled.code, [plan.function.symbol])
         self._entry = _LinkedEntry(library, plan.function, compiled.weights, state, threads)
 
     def run(self, inputs: Sequence[Array], lengths: Mapping[str, int]) -> Sequence[Array]:

@@ -61,12 +61,13 @@ def export(model: Model, name: str, folder: Path, options: Options) -> str | Non
         lowered = lower(program, options)
         exported = ExportedModel.of(name, model, lowered.main)
         weights_file, offsets = weights.pack(_stored_arrays(program, lowered, options.threads))
+        variables_end = [*offsets, len(weights_file)][len(program.state)]
         begin_step("machine code")
         lowered.module.body.block.add_op(shapes_function(exported))
         emitted = emit(lowered.module, target, [lowered.main.name, SHAPES_FUNCTION])
         sources = [
             emitted.source,
-            runtime_source(exported, target_name, weights_file, len(emitted.messages)),
+            runtime_source(exported, target_name, weights_file, variables_end, len(emitted.messages)),
             wrappers_source(exported, offsets, emitted.messages, target.is_wasm),
         ]
         object_code = to_library_object(sources, target, symbols)

@@ -1,7 +1,7 @@
 /* A model exported by ngraph for $target. Link with -l$name, or with $name.o -lm -pthread.
  *
  * A function that gives an int gives 0 on success, and otherwise a code that ${name}_error puts in words.
- * There is no global state. Contexts may run at once on different threads, each one call at a time:
+ * Contexts may run at once on different threads, each one call at a time:
  * a call on a context that is in use gives ${NAME}_BUSY and changes nothing. */
 #ifndef ${NAME}_NGRAPH_H
 #define ${NAME}_NGRAPH_H
@@ -25,8 +25,8 @@ $errors
 
 typedef struct ${name}_context ${name}_context;
 
-/* Checks the CPU and reads $name.weights, of which the context keeps a copy. On failure *context is NULL.
- * `threads` counts the caller's. With 0 there is one for each core that the caller may run on. */
+/* Checks the CPU and maps $name.weights, which all contexts share. On failure *context is NULL.
+ * `threads` counts the caller's. With 0 there is one for each core that the caller's affinity and quota allow. */
 int ${name}_create(${name}_context **context, const char *weights_path, int threads);
 
 /* Tensors are dense and row-major, and outputs overlap nothing. A float of 16 bits or fewer is passed as its bits.

@@ -6,15 +6,18 @@ The code is in the `.ll` templates of backends/llvm. This module chooses among t
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from llvmlite import ir
+
 from ngraph.backends.llvm.context import read_llvm_sources
 from ngraph.runtime.export import weights
 from ngraph.runtime.export.description import ErrorCode, ExportedModel
 from ngraph.support.dtypes import Array
+from ngraph.support.platform.cgroups import USUAL_FILES
 from ngraph.support.settings import MAX_THREADS
 from ngraph.support.targets import find_cpu
 
 _FIXED_ARENAS = 4
-"""The arenas of every model: the call's own, the weights, the scratch memory and the thread pool."""
+"""The arenas of every model: the call's own, the variables, the scratch memory and the thread pool."""
 
 
 class X86Features(NamedTuple):
@@ -53,9 +56,12 @@ _ANY_X86 = '"target-cpu"="x86-64" "target-features"=""'
 """The LLVM attributes of the functions that must run even on a CPU that fails the check."""
 
 
-def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, check_count: int) -> str:
+def runtime_source(
+    model: ExportedModel, target_name: str, weights_file: Array, variables_end: int, check_count: int
+) -> str:
     """Return the runtime's LLVM IR, which accepts only a weights file with the given bytes.
 
+    The variables lie before the offset `variables_end` in that file.
     `check_count` is the number of run-time checks in the model, each of which has an error code.
     """
     target = find_cpu(target_name)
@@ -66,6 +72,7 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         "ARENAS": data_dependent_count + _FIXED_ARENAS,
         "FIRST_CALL": model.first_call,
         "WEIGHT_BYTES": len(weights_file),
+        "OWN_BYTES": len(weights_file) if target.is_wasm else variables_end,
         "CHECKSUM": weights.checksum(weights_file),
         "MIXER": weights.MIXER,
         "MAX_THREADS": MAX_THREADS,
@@ -76,9 +83,10 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
         **{code.name: code.value for code in ErrorCode},
     }
     if target.is_wasm:
-        return read_llvm_sources(["arenas", "wasm", "library"], target, **values)
+        return read_llvm_sources(["arenas", "library", "wasm"], target, **values)
 
-    parts = ["libc", "arenas", "pool", "library", "posix"]
+    parts = ["libc", "arenas", "pool", "library", "cores", "linux"]
+    values |= {name: _c_string(path) for name, path in USUAL_FILES.items()}
     if target_name in _ARM_CAPABILITIES:
         values["CAPABILITY_BITS"] = _mask(_ARM_CAPABILITIES[target_name])
         return read_llvm_sources([*parts, "aarch64"], target, **values)
@@ -91,6 +99,12 @@ def runtime_source(model: ExportedModel, target_name: str, weights_file: Array, 
     values["NEWEST_BITS"] = _mask(features.cpuid_7_1_eax)
     values["STATE_BITS"] = _mask(features.xcr0)
     return read_llvm_sources([*parts, "x86"], target, **values)
+
+
+def _c_string(text: str) -> str:
+    """Return the type and the value of a constant that holds some text."""
+    data = bytearray(text.encode() + b"\0")
+    return str(ir.Constant(ir.ArrayType(ir.IntType(8), len(data)), data))
 
 
 def _mask(bits: Iterable[int]) -> int:

@@ -1,7 +1,7 @@
 """The entry points of an exported library that depend on the model, built as LLVM IR, and its error messages.
 
     int NAME_run(context, dimensions..., inputs..., outputs...):
-        check the context and the dimensions, and lock the context
+        check the context and the dimensions, lock the context, and check the mapped weights
         table = ng.shapes(dimensions)
         check that no tensor with elements is null
         call the model's main function
@@ -26,7 +26,7 @@ from llvmlite import ir
 from xdsl.dialects import func
 from xdsl.dialects.builtin import i64
 
-from ngraph.backends.llvm.builder import I8, I32, I64, POINTER, VOID, Builder, Value
+from ngraph.backends.llvm.builder import I1, I8, I32, I64, POINTER, VOID, Builder, Value
 from ngraph.backends.llvm.functions import symbol_name
 from ngraph.dialects.kernels.entry import KeptResult
 from ngraph.dialects.symbolic.lengths import maximum
@@ -183,14 +183,16 @@ class _DataDependentOutput(NamedTuple):
     count_pointer: Value
 
 
-def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], needs_lock: bool) -> None:
+def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], is_native: bool) -> None:
     """Build `NAME_run`. `offsets` are those of the variables and then the weights, in the weights file."""
     types = [POINTER] * len(model.inputs)
     for tensor in model.outputs:
         types += [POINTER, I64, POINTER] if tensor.kept else [POINTER]
     build = _WrapperBuilder(module, model, "run", types)
-    if needs_lock:
+    if is_native:
         build.lock_context()
+        is_intact = build.external("ngraph_has_weights", I1, [build.context])
+        build.fail_if(build.not_(is_intact), ErrorCode.WRONG_WEIGHTS)
 
     arguments = iter(build.other_arguments)
     inputs = [next(arguments) for _ in model.inputs]
@@ -210,10 +212,12 @@ def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], need
         else:
             direct_outputs.append(destination)
 
-    weights_file = build.context_field("weights")
     call_counter = build.context_field("calls")
-    stored = [build.address(weights_file, I64(offset), I8) for offset in offsets]
     variable_count = len(offsets) - len(model.main.weights)
+    own_copy = build.context_field("variables")
+    weights_file = build.context_field("weights")
+    variables = [build.address(own_copy, I64(offset), I8) for offset in offsets[:variable_count]]
+    weights = [build.address(weights_file, I64(offset), I8) for offset in offsets[variable_count:]]
 
     build.clear_data_dependent_dimensions()
     table = build.shape_table()
@@ -227,9 +231,9 @@ def _build_run(module: Value, model: ExportedModel, offsets: Sequence[int], need
     if model.counts_calls:
         # The call's number seeds random numbers. It is a scalar tensor, and so is passed by address.
         main_arguments.append(call_counter)
-    main_arguments += stored[:variable_count]
+    main_arguments += variables
     main_arguments += direct_outputs
-    main_arguments += stored[variable_count:]
+    main_arguments += weights
     main_arguments.append(build.context_field("notes"))
     status = build.call_generated(model.main.name, main_arguments)
     with build.if_then(build.icmp_signed("!=", status, I32(_SUCCESS)), likely=False):
@@ -259,10 +263,10 @@ def _copy_from_arenas(build: _WrapperBuilder, outputs: Sequence[_DataDependentOu
     return code
 
 
-def _build_output_shape(module: Value, model: ExportedModel, row_count: int, needs_lock: bool) -> None:
+def _build_output_shape(module: Value, model: ExportedModel, row_count: int, is_native: bool) -> None:
     """Build `NAME_output_shape`, which answers for the first `row_count` rows of the shape table."""
     build = _WrapperBuilder(module, model, "output_shape", [I32, POINTER])
-    if needs_lock and model.main.measured:  # A running call writes the data-dependent dimensions.
+    if is_native and model.main.measured:  # A running call writes the data-dependent dimensions.
         build.lock_context()
     number, destination = build.other_arguments
     build.fail_if(build.icmp_unsigned(">=", number, I32(row_count)), ErrorCode.BAD_ARGUMENT)
@@ -323,13 +327,13 @@ def wrappers_source(
     model's run-time checks, whose error codes count from 1.
     """
     module = ir.Module()
-    needs_lock = not is_wasm  # WebAssembly has one thread.
-    _build_run(module, model, offsets, needs_lock)
+    is_native = not is_wasm  # WebAssembly has one thread, and its own copy of the weights.
+    _build_run(module, model, offsets, is_native)
     if is_wasm:
         # JavaScript asks for the shapes of the inputs too, to check what it is given.
-        _build_output_shape(module, model, len(model.tensors), needs_lock)
+        _build_output_shape(module, model, len(model.tensors), is_native)
         _build_kept(module, model)
     else:
-        _build_output_shape(module, model, len(model.outputs), needs_lock)
+        _build_output_shape(module, model, len(model.outputs), is_native)
     _build_message_table(module, check_messages)
     return str(module)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,13 +17,16 @@ _GENERATED_ITEM_BYTES = 8
 """NumPy generates 64-bit values, whatever the input's type."""
 
 
-def random_inputs(specs: Sequence[TensorSpec], option: str) -> dict[str, Array]:
-    """Return seeded random inputs, with 1 for each dynamic dimension, and say so on standard error.
+def random_inputs(
+    specs: Sequence[TensorSpec], option: str, lengths: Mapping[str, int] = {}
+) -> dict[str, Array]:
+    """Return seeded random inputs, and say so on standard error.
 
     `option` is the argument or the flag by which the user could give real inputs. Messages name it.
+    A dynamic dimension that is not in `lengths` gets 1.
     """
     generator = np.random.default_rng(SEED)
-    inputs = {spec.name: _random_array(spec, generator, option) for spec in specs}
+    inputs = {spec.name: _random_array(spec, lengths, generator, option) for spec in specs}
     if inputs:
         summary = "; ".join(f"{name}: {describe(x.dtype, x.shape)}" for name, x in inputs.items())
         print(
@@ -33,14 +36,16 @@ def random_inputs(specs: Sequence[TensorSpec], option: str) -> dict[str, Array]:
     return inputs
 
 
-def _random_array(spec: TensorSpec, generator: np.random.Generator, option: str) -> Array:
+def _random_array(
+    spec: TensorSpec, lengths: Mapping[str, int], generator: np.random.Generator, option: str
+) -> Array:
     if spec.kind.endswith("sequence"):
         raise ArgumentError(f"input '{spec.name}' is a sequence, which only Python can pass")
     if spec.shape is None or spec.dtype is None:
         raise ArgumentError(
             f"input '{spec.name}' has no declared shape; give it a shape, or values with {option}"
         )
-    shape = [length if isinstance(length, int) else 1 for length in spec.shape]
+    shape = [length if isinstance(length, int) else lengths.get(length, 1) for length in spec.shape]
     with allocating(_GENERATED_ITEM_BYTES * math.prod(shape), f"to make up input '{spec.name}'"):
         if kind_of(spec.dtype) == "f":
             return np.asarray(generator.standard_normal(shape), spec.dtype)

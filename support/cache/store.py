@@ -145,7 +145,7 @@ def _find(folder: Path, key: Key, suffix: str) -> Entry | None:
                 continue
             if name != prefix + _file_checksum(descriptor) + suffix:
                 continue
-            filesystem.mark_accessed(descriptor, status)
+            filesystem.mark_accessed(descriptor, folder / name, status)
             entry = Entry(descriptor, status.st_size, access=mmap.ACCESS_READ)
             entry.path = folder / name
             entry.verified_status = status

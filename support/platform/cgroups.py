@@ -12,6 +12,13 @@ from pathlib import Path, PurePosixPath
 _THIS_PROCESS = Path("/proc/self")
 _QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
 """The files that hold a CPU quota and then its period, in version 2 and in version 1."""
+USUAL_FILES = {
+    "MEMBERSHIPS_FILE": "/proc/self/cgroup",
+    "QUOTA_AND_PERIOD_FILE": "/sys/fs/cgroup%s/cpu.max",
+    "QUOTA_FILE": "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us",
+    "PERIOD_FILE": "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us",
+}
+"""The files in which an exported library looks for a CPU quota, with %s for a group. See cores.ll."""
 
 
 def cgroup_cores(process: Path = _THIS_PROCESS) -> int | None:

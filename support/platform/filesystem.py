@@ -3,17 +3,24 @@
 import os
 import re
 import stat
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+if sys.platform == "win32":
+    from ngraph.support.platform.windows import pread, preadv
+else:
+    from os import pread, preadv
+
+_IS_WINDOWS = sys.platform == "win32"
 _DESCRIPTOR_PATH = re.compile(r"/dev/(stdout$|stderr$|fd/)|/proc/self/fd/")
 """A path that names an open descriptor. It may lead to a regular file, which a shell still holds open."""
 
 
 def user_cache_folder() -> Path:
     """Return the folder for the user's caches. It starts with `~` if the user has no home."""
-    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    chosen = os.environ.get("LOCALAPPDATA" if _IS_WINDOWS else "XDG_CACHE_HOME", "")
     return Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"))
 
 
@@ -31,8 +38,9 @@ def create_private_folder(path: Path) -> None:
 
 
 def make_read_only(path: Path) -> None:
-    """Let only the owner read a file, and nobody write it."""
-    path.chmod(0o400)
+    """Let only the owner read a file, and nobody write it. Windows could then not delete it, so it stays."""
+    if not _IS_WINDOWS:
+        path.chmod(0o400)
 
 
 def copy_permissions(source: Path, destination: Path) -> None:
@@ -43,6 +51,8 @@ def copy_permissions(source: Path, destination: Path) -> None:
 
 def is_writable_only_by_us(status: os.stat_result) -> bool:
     """Tell whether a file or a folder belongs to this user, and no other user may write it."""
+    if sys.platform == "win32":
+        return True  # A status says nothing of access lists. `create_private_folder` sets a private one.
     return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -51,7 +61,7 @@ def is_writable_only_by_us(status: os.stat_result) -> bool:
 
 def sync_file(path: Path) -> None:
     """Wait until a file's bytes are on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if _IS_WINDOWS else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -78,19 +88,21 @@ def is_stream(path: Path) -> bool:
 
 def read_file_or_pipe(path: Path) -> bytes:
     """Read a path to its end. A pipe that has no writer gives no bytes, where a plain `open` would hang."""
+    if sys.platform == "win32":
+        return path.read_bytes()
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         os.set_blocking(file.fileno(), True)
         return file.read()
 
 
 def read_at(descriptor: int, offset: int, count: int) -> bytes:
-    """Read from an open file without moving its position, so that threads can share the descriptor."""
-    return os.pread(descriptor, count, offset)
+    """Read from an open file at an offset, so that threads can share the descriptor."""
+    return pread(descriptor, count, offset)
 
 
 def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
     """Fill a buffer as `read_at` would, and return the number of bytes that there were."""
-    return os.preadv(descriptor, [buffer], offset)
+    return preadv(descriptor, [buffer], offset)
 
 
 # Times.
@@ -98,10 +110,12 @@ def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
 
 def last_change_ns(path: str) -> int:
     """Return when a file last changed. Unlike its modification time, an installer cannot set this back."""
-    return os.stat(path).st_ctime_ns
+    status = os.stat(path)
+    # On Windows, `st_ctime` is when the file was made.
+    return max(status.st_ctime_ns, status.st_mtime_ns) if _IS_WINDOWS else status.st_ctime_ns
 
 
-def mark_accessed(descriptor: int, status: os.stat_result) -> None:
+def mark_accessed(descriptor: int, path: Path, status: os.stat_result) -> None:
     """Set an open file's access time to now, if it can be set, and keep the modification time in `status`."""
     with suppress(OSError):
-        os.utime(descriptor, ns=(time.time_ns(), status.st_mtime_ns))
+        os.utime(path if _IS_WINDOWS else descriptor, ns=(time.time_ns(), status.st_mtime_ns))

@@ -71,7 +71,8 @@ def take_at_fork(*locks: AbstractContextManager[Any]) -> None:
 
 def call_in_forked_child(callback: Callable[[], None]) -> None:
     """Have `callback` run in the child of every later fork."""
-    os.register_at_fork(after_in_child=callback)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=callback)
 
 
 def may_be_forked_child() -> bool:
@@ -102,6 +103,7 @@ def _release_after_fork() -> None:
         _this_thread.held_for_fork.close()
 
 
-os.register_at_fork(
-    before=_acquire_for_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_acquire_for_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork
+    )

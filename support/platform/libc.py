@@ -2,25 +2,25 @@
 
 import ctypes
 import os
+import sys
 import time
 
-MONOTONIC_CLOCK = time.CLOCK_MONOTONIC
+MONOTONIC_CLOCK = getattr(time, "CLOCK_MONOTONIC", 0)
 """The number by which generated code asks `clock_gettime` for a clock that never goes back."""
 
 
 def allocate_aligned(size: int, alignment: int) -> int:
     """Return the address of `size` bytes of uninitialised memory, which Python never frees."""
-    address = ctypes.c_void_p()
-    posix_memalign = ctypes.CDLL(None).posix_memalign
-    error = posix_memalign(ctypes.byref(address), ctypes.c_size_t(alignment), ctypes.c_size_t(size))
-    if error or address.value is None:
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_RawMalloc", ctypes.pythonapi))
+    address: int | None = allocate(size + alignment)
+    if address is None:
         raise MemoryError
-    return address.value
+    return address + -address % alignment
 
 
 def has_symbol(name: str) -> bool:
-    """Tell whether this process has loaded a global symbol, such as a function of the C library."""
-    return hasattr(ctypes.CDLL(None), name)
+    """Tell whether this process has a global symbol, such as a function of libc. Windows has none."""
+    return sys.platform != "win32" and hasattr(ctypes.CDLL(None), name)
 
 
 def symbol_address(name: str) -> int | None:

@@ -5,7 +5,7 @@ allocation is checked beforehand, to give an error instead.
 """
 
 import os
-import resource
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,12 +15,19 @@ from ngraph.support.errors import NGraphError
 from ngraph.support.platform.cgroups import cgroup_bytes_with_swap
 from ngraph.support.units import format_si
 
+if sys.platform == "win32":
+    from ngraph.support.platform.windows import commit_limit
+else:
+    import resource
+
 UNCHECKED_BYTES = 2**20
 """The size in bytes up to which an allocation is taken to fit, and is not worth the time to check."""
 
 
 def memory_limit() -> int:
     """Return the bytes that this process may use: memory and swap, or less under a cgroup or `ulimit -v`."""
+    if sys.platform == "win32":
+        return commit_limit()
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space == resource.RLIM_INFINITY:
         return _memory_and_swap()

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import time
 from pathlib import Path
 
 _L2_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
@@ -16,7 +17,10 @@ def allowed_cores() -> set[int]:
 
 def yield_core() -> None:
     """Let any other process that is waiting for this core run first."""
-    os.sched_yield()
+    if hasattr(os, "sched_yield"):
+        os.sched_yield()
+    else:
+        time.sleep(0)
 
 
 def architecture() -> str:

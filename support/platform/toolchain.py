@@ -1,9 +1,13 @@
-"""The system's C toolchain, as far as exporting a library needs it. It assumes Linux and ELF."""
+"""The system's C toolchain, as far as exports and the C API need it. Exports assume Linux and ELF."""
 
 import os
 import platform
 import shlex
 import shutil
+import sys
+import sysconfig
+from itertools import product
+from pathlib import Path
 
 from ngraph.support.errors import NGraphError
 
@@ -25,6 +29,20 @@ def c_compiler(triple: str) -> list[str]:
         candidates = ["cc", "gcc", "clang", *candidates]
     installed = [name for name in candidates if shutil.which(name)]
     return (installed or candidates)[:1]
+
+
+def python_library() -> Path:
+    """Return the shared library of this Python, by which a C program embeds it."""
+    if sys.platform == "win32":
+        raise NGraphError("the C API is for Linux and macOS")
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}"
+    folders = (sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib"))
+    for folder, suffix in product(folders, (".so.1.0", ".dylib")):
+        if (path := Path(folder, name + suffix)).is_file():
+            return path
+    raise NGraphError(
+        f"the C API needs Python's shared library, which is missing; Debian's package is {name}"
+    )
 
 
 def shared_library_name(name: str) -> str:

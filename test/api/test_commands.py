@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from graphs import Graph
 from paths import ROOT
 
 import ngraph as ng
-from ngraph.tools import cli, opt
+from ngraph.runtime.inspection.profile import profiler
+from ngraph.runtime.inspection.profile.roofline import Roofline
+from ngraph.runtime.signature import TensorSpec
+from ngraph.tools import bench, cli, opt
 
 MLP = str(ROOT / "test" / "fixtures" / "mlp_v1.mlir")
 X = np.linspace(-1, 1, 60).reshape(3, 20)
@@ -91,15 +95,17 @@ def test_a_failed_import_writes_nothing(layer, capsys, arguments, message):
 
 
 def test_bench(capsys, monkeypatch):
-    monkeypatch.setattr(cli, "BENCH_SECONDS", 0)
+    monkeypatch.setattr("ngraph.tools.bench.BENCH_SECONDS", 0)
     assert cli.main(["bench", MLP, "--json", "--threads", "1"]) == 0
     figures = json.loads(capsys.readouterr().out)
-    assert (figures["kernels"], figures["threads"], figures["calls"]) == (3, 1, cli.LEAST_CALLS)
-    assert 0 < figures["best_seconds"] <= figures["median_seconds"]
+    assert (figures["kernels"], figures["threads"], figures["calls"]) == (3, 1, bench.LEAST_CALLS)
+    assert 0 < figures["best_seconds"] <= figures["median_seconds"] <= figures["p99_seconds"]
     assert cli.main(["bench", MLP]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [
         "compile",
         "latency",
+        "percentiles",
+        "throughput",
         "kernels",
         "memory",
     ]
@@ -176,3 +182,58 @@ def test_the_demo():
 def test_ngraph_opt_says_how_to_convert_a_model(layer, capsys):
     assert opt.main([layer]) == 1
     assert "is a model, not IR; convert it with `ngraph import`" in capsys.readouterr().err
+
+
+def test_info_lists_what_the_file_has(layer, capsys):
+    assert cli.main(["info", layer, "--shape", "batch=7"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    graph = onnx.load(layer).graph
+    elements = sum(np.prod(tensor.dims) for tensor in graph.initializer)
+    assert ["input", "input.1", "float32[7,", "20]"] in rows
+    assert all([node.op_type, "1"] in rows for node in graph.node)
+    assert rows[-1][:3] == ["Total", str(len(graph.initializer)), f"{elements:,}"]
+
+
+def test_a_dimension_that_no_input_has_is_refused(layer, capsys):
+    assert cli.main(["info", layer, "--shape", "length=7"]) == 1
+    assert "no input or dynamic dimension 'length'" in capsys.readouterr().err
+
+
+def test_bench_says_when_the_cache_served(layer, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(bench, "BENCH_SECONDS", 0)
+    monkeypatch.setenv("NGRAPH_VERIFY", "0")
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
+    runs = []
+    for _ in range(2):
+        assert cli.main(["bench", layer, "--json"]) == 0
+        runs.append(json.loads(capsys.readouterr().out))
+    assert [figures["cached"] for figures in runs] == ["nothing", "everything"]
+    assert runs[0]["weight_bytes"] == runs[1]["weight_bytes"] >= 20 * 50 * 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "lengths"),
+    [
+        (np.int64, ("batch_size", "sequence_length"), [1, 128]),
+        (np.float32, ("a", "num_channels", "p", "q"), [1, 3, 224, 224]),
+        (np.float32, ("batch", "num_samples"), [1, 16000]),
+        (np.float32, ("batch", 12, "past_sequence_length", 64), [1, 0]),
+    ],
+)
+def test_bench_guesses_usual_lengths(dtype, shape, lengths):
+    assert list(bench.realistic_lengths([TensorSpec("x", np.dtype(dtype), shape)]).values()) == lengths
+
+
+@pytest.mark.parametrize("columns", [60, 80, 140])
+def test_a_profile_fits_the_terminal_and_groups_repeated_layers(capsys, monkeypatch, columns):
+    g = Graph()
+    y = g.input(N=8, F0=64)
+    for i in range(3):
+        y = g.apply("tanh", g.dot(y, g.weight(**{f"F{i}": 64, f"F{i + 1}": 64}), [f"F{i}"]))
+    g.model(y).save("layers.mlir")
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr(profiler, "cpu_roofline", lambda threads: Roofline(1e11, {2**15: 1e11}))
+    assert cli.main(["profile", "layers.mlir", "--seconds", "0.01"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= columns
+    assert [line.split()[1] for line in lines if "tanh" in line] == ["x3"]

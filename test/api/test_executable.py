@@ -1,6 +1,7 @@
 """`ng.compile`, and calling what it returns."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import relative_error
+from onnx_models import parsed
 from paths import FIXTURES
 
 import ngraph as ng
@@ -104,7 +106,7 @@ class DlpackArray:
 )
 def test_any_form_of_array_is_taken(add, x):
     results = add(x, self=[10, 20])
-    assert type(results) is tuple
+    assert isinstance(results, tuple)
     np.testing.assert_array_equal(results[0], SUM, strict=True)
 
 
@@ -317,3 +319,17 @@ def test_the_thread_count_follows_affinity_and_the_quota(allowed, quota, threads
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
     monkeypatch.setattr(settings, "cgroup_cores", lambda: quota)
     assert ng.compile(ADD, device="reference")._options.threads == threads
+
+
+def test_inputs_may_come_in_a_dict_and_results_go_by_name():
+    text = "net (float[N] a, float[N] b) => (sum, difference) { sum = Add(a, b)  difference = Sub(a, b) }"
+    compiled = ng.compile(parsed(text), shapes={"N": 1})
+    results = compiled({"b": [1], "a": [3]})
+    assert isinstance(results, tuple)
+    assert (results[1], results["difference"], results[:1]) == ([2], [2], ([4],))
+    assert dict(pickle.loads(pickle.dumps(results))) == {"sum": [4], "difference": [2]}
+    assert [spec.shape for spec in compiled.inputs] == [(1,), (1,)]
+    with pytest.raises(KeyError, match="no output 'product'; the outputs are sum, difference"):
+        results["product"]
+    with pytest.raises(ng.NGraphError, match="there is no input 'c'"):
+        compiled({"a": [3], "c": [1]})

@@ -1,4 +1,4 @@
-"""Kernels that share one function though their sizes differ, and products that have a kernel for each size."""
+"""Kernels that share one function though their sizes differ, and products with a kernel for each size."""
 
 import itertools
 

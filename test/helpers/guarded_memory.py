@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import sys
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -15,11 +16,24 @@ from ngraph.runtime.cpu import runner
 POISON = np.array([0xFF, 0x7F], np.uint8)
 """Two bytes that, repeated, are NaN in every float type, an unlikely integer, and not a valid bool."""
 
-_NO_ACCESS = 0
 _EMULATOR_ALIGNMENT = 16
 _RESERVE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+if sys.platform == "win32":
+    _NO_ACCESS, _READ_ONLY, _READ_WRITE = 1, 2, 4
+    _PRIVATE = {}
+
+    def _protect(address, size, access):
+        old = ctypes.byref(ctypes.c_uint32())
+        protect = ctypes.windll.kernel32.VirtualProtect
+        assert not size or protect(ctypes.c_void_p(address), ctypes.c_size_t(size), access, old)
+else:
+    _NO_ACCESS, _READ_ONLY, _READ_WRITE = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_WRITE
+    _PRIVATE = {"flags": mmap.MAP_PRIVATE}
+    _mprotect = ctypes.CDLL(None).mprotect
+
+    def _protect(address, size, access):
+        assert _mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), access) == 0
 
 
 def _round_up(size, multiple):
@@ -30,16 +44,15 @@ def guarded(values, at_end, writable=True):
     """Return a copy of an array whose end, or else whose start, touches an inaccessible page."""
     page = mmap.PAGESIZE
     room = _round_up(values.nbytes, page)
-    memory = mmap.mmap(-1, room + 2 * page, flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, room + 2 * page, **_PRIVATE)
     block = np.frombuffer(memory, np.uint8)
     block[page:-page] = poison(room)
     start = page + (room - values.nbytes if at_end else 0)
     copy = np.ndarray(values.shape, values.dtype, memory, start)
     copy[...] = values
     copy.flags.writeable = writable
-    access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-    assert _mprotect(block.ctypes.data, block.size, _NO_ACCESS) == 0
-    assert _mprotect(block.ctypes.data + page, room, access) == 0
+    _protect(block.ctypes.data, block.size, _NO_ACCESS)
+    _protect(block.ctypes.data + page, room, _READ_WRITE if writable else _READ_ONLY)
     return copy
 
 

@@ -109,7 +109,7 @@ def stand_ins(tmp_path_factory):
 def reader(stand_ins, tmp_path, monkeypatch):
     """A folder of the stand-ins, where nothing is timed for long, and what an example sets does not last."""
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
-    monkeypatch.setattr(cli, "BENCH_SECONDS", 0)
+    monkeypatch.setattr("ngraph.tools.bench.BENCH_SECONDS", 0)
     monkeypatch.setattr(profiler, "cpu_roofline", lambda threads: Roofline(1e11, {2**15: 1e11}))
     monkeypatch.setattr(profiler, "MOST_CALLS", 2)
     monkeypatch.setattr(sys, "argv", sys.argv)

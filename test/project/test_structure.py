@@ -36,7 +36,7 @@ LAYERS = [
     ["ngraph.frontends.graph"],
     ["ngraph.frontends"],  # The importers are all the front ends that no other layer names.
     ["ngraph"],
-    ["ngraph.frontends.neon"],
+    ["ngraph.frontends.neon", "ngraph.frontends.onnx.runtime", "ngraph.c_api"],
     ["ngraph.tools"],
 ]
 """The packages of each layer, from the bottom up. A module may import from its own layer and those below."""

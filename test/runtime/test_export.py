@@ -24,6 +24,7 @@ from ngraph.dialects.attributes import Axis, NamesAttr
 from ngraph.dialects.symbolic.lengths import symbol
 from ngraph.frontends import neon
 from ngraph.runtime.export.description import ErrorCode
+from ngraph.support.platform.cgroups import USUAL_FILES
 from ngraph.tools import cli
 
 EXAMPLES = ROOT / "examples"
@@ -82,7 +83,7 @@ def test_two_contexts_give_the_jits_bits_and_free_everything(network, tmp_path):
     listing = subprocess.check_output(["nm", "net.o"], cwd=tmp_path, text=True)
     defined = sorted(re.findall(r" [A-TV-Z] (\S+)", listing))
     assert defined == ["net_create", "net_destroy", "net_error", "net_output_shape", "net_run"]
-    assert not re.findall(r" b ", listing)  # No symbol is in .bss, so there is no global state.
+    assert re.findall(r" b (\S+)", listing) == ["is_locked", "latest"]  # Only the weights are global.
 
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
@@ -325,3 +326,81 @@ def test_the_c_example_classifies_with_a_trained_network(tmp_path):
     )
     digits = [int(digit) for digit in re.findall(rb": (\d)", printed)]
     assert digits == test["label"]["data"][:4].tolist()
+
+
+def weighty_library(folder):
+    """Return a library with 4 MB of weights, and a function that calls it, checks, and gives the code."""
+    g = Graph()
+    call = Library(exported(g.model(g.dot(g.input(K=1024), g.weight(K=1024, N=1024), "K")), folder), "net")
+    (x,) = g.feed()
+
+    def run(context):
+        y = np.zeros(1024, np.float32)
+        code = call("run", context, x, y)
+        assert code or relative_error(y, np.float32(np.float64(x) @ g.weights["w0"])) < 1e-5
+        return code
+
+    return call, run
+
+
+def created(call, weights, threads=1):
+    context = ctypes.c_void_p()
+    assert call("create", ctypes.byref(context), weights, threads) == 0
+    return context
+
+
+@needs("cc")
+def test_contexts_share_one_mapping_until_the_last_is_destroyed(tmp_path):
+    call, run = weighty_library(tmp_path)
+    with ThreadPoolExecutor(4) as pool:
+        contexts = list(pool.map(lambda _: created(call, tmp_path / "net.weights"), range(8)))
+    for context in contexts:
+        assert Path("/proc/self/maps").read_text().count(str(tmp_path / "net.weights")) == 1
+        assert run(context) == 0
+        call("destroy", context)
+    assert str(tmp_path / "net.weights") not in Path("/proc/self/maps").read_text()
+
+
+@needs("cc")
+def test_a_weights_file_that_is_overwritten_or_cut_is_not_used(tmp_path):
+    call, run = weighty_library(tmp_path)
+    weights = tmp_path / "net.weights"
+    copy = Path(shutil.copy(weights, tmp_path / "copy"))
+    first = created(call, weights)
+    os.utime(weights, (1, 1))
+    assert run(first) == 0
+    for damaged in (bytes(copy.stat().st_size), b""):
+        weights.write_bytes(damaged)
+        assert run(first) == ErrorCode.WRONG_WEIGHTS
+    second = created(call, copy)
+    copy.unlink()
+    assert run(second) == 0
+    for context in (first, second):
+        call("destroy", context)
+
+
+@needs("cc")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("membership", "files", "is_one_core"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, True),
+        ("0::/", {"cpu.max": "100000 100000"}, True),
+        ("0::/a", {"a/cpu.max": "100001 100000"}, False),
+        ("3:cpu,cpuacct:/hidden", {"cpu/cpu.cfs_quota_us": "1000", "cpu/cpu.cfs_period_us": "1000"}, True),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, False),
+        ("3:cpuset:/a", {"a/cpu.max": "1 100000"}, False),
+    ],
+)
+def test_the_default_threads_respect_a_quota(tmp_path, monkeypatch, membership, files, is_one_core):
+    for name, path in USUAL_FILES.items():
+        monkeypatch.setitem(USUAL_FILES, name, re.sub("^/sys/fs/cgroup|^/proc/self", str(tmp_path), path))
+    for name, content in (files | {"cgroup": f"5:memory:/x\n{membership}"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    call, run = weighty_library(tmp_path)
+    context = created(call, tmp_path / "net.weights", threads=0)
+    before = set(os.listdir("/proc/self/task"))
+    assert run(context) == 0
+    assert (set(os.listdir("/proc/self/task")) <= before) == is_one_core
+    call("destroy", context)

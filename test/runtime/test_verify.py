@@ -144,7 +144,7 @@ def test_strict_reaches_the_compiler(monkeypatch, command):
         seen.append(options["strict"])
         return real_compile(source, **options)
 
-    monkeypatch.setattr(cli, "BENCH_SECONDS", 0)
+    monkeypatch.setattr("ngraph.tools.bench.BENCH_SECONDS", 0)
     monkeypatch.setattr(ng, "compile", recording_compile)
     for options in ([], ["--strict"]):
         assert cli.main([command, str(FIXTURES / "mlp_v1.mlir"), "--device", "reference", *options]) == 0

@@ -4,18 +4,22 @@ import os
 import re
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ngraph.runtime.inspection.profile.report import ENERGY_CAVEAT, KernelProfile, Profile, flops_per_joule
+from ngraph.support.tables import format_table, terminal_width
 from ngraph.support.units import format_si
 
 _SOURCES_WIDTH = 90
 """The number of characters after which a kernel's further sources are only counted."""
+_LEAST_SOURCES_WIDTH = 16
+"""The room for sources, below which columns of figures are left out."""
 _NOTES_WIDTH = 110
 
 
 def format_profile(profile: Profile) -> str:
-    notes = [textwrap.fill(note, _NOTES_WIDTH) for note in _notes(profile)]
-    return "\n".join([*_kernel_table(profile), "", *_energy_table(profile), "", *notes])
+    notes = [textwrap.fill(note, min(_NOTES_WIDTH, terminal_width())) for note in _notes(profile)]
+    return "\n".join([_kernel_table(profile), "", _energy_table(profile), "", *notes])
 
 
 def escape_unprintable(text: str) -> str:
@@ -43,44 +47,57 @@ def _sources_cell(kernel: KernelProfile) -> str:
     return ", ".join(shown)
 
 
-def _align(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Return rows of cells as lines. The first and the last column are text, and the others are figures."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for first, *figures, last in rows:
-        padded = [figure.rjust(width) for figure, width in zip(figures, widths[1:-1], strict=True)]
-        lines.append("  ".join([first.ljust(widths[0]), *padded, last]).rstrip())
-    return lines
+def _repeated_layers(kernels: Sequence[KernelProfile]) -> list[list[KernelProfile]]:
+    """Group the kernels that do the same work on tensors of the same sizes, slowest group first."""
+    groups: dict[object, list[KernelProfile]] = {}
+    for kernel in kernels:
+        kind = kernel.name.rpartition("_")[0]
+        groups.setdefault((kind, kernel.launches, kernel.flops, kernel.bytes), []).append(kernel)
+    return sorted(groups.values(), key=lambda group: -sum(kernel.seconds for kernel in group))
 
 
-def _kernel_table(profile: Profile) -> list[str]:
-    """Return the lines of the table with a row for each kernel, slowest first, and a row of totals."""
-    total_seconds = profile.seconds or 1
-
-    def figures(row: Profile | KernelProfile) -> list[str]:
-        return [
-            format_si(row.seconds, "s"),
-            f"{row.seconds / total_seconds:.1%}",
-            format_si(row.flops),
-            format_si(row.bytes, "B"),
-            *(format_si(estimate.joules, "J") for estimate in row.estimates.values()),
-            format_si(flops_per_joule(row.flops, row.joules)),
-        ]
-
-    energy_headings = [f"Est. {name}" for name in profile.hardware]
-    rows = [
-        ["Kernel", "Runs", "Time", "Share", "Ops", "Bytes", *energy_headings, "Ops/J", "Roofline", "From"]
-    ]
-    for kernel in sorted(profile.kernels, key=lambda kernel: -kernel.seconds):
-        roofline = "" if kernel.roofline is None else f"{kernel.roofline:.0%} {kernel.bound:7}"
-        rows.append([kernel.name, str(kernel.launches), *figures(kernel), roofline, _sources_cell(kernel)])
-    total_launches = sum(kernel.launches for kernel in profile.kernels)
-    rows.append(["Total", str(total_launches), *figures(profile), "", ""])
-    return _align(rows)
+def _figures(kernels: Sequence[KernelProfile], profile: Profile) -> dict[str, str]:
+    """Return the totals of some kernels, by the headings of their columns."""
+    part = replace(profile, kernels=list(kernels))
+    return {
+        "Runs": str(sum(kernel.launches for kernel in kernels)),
+        "Time": format_si(part.seconds, "s"),
+        "Share": f"{part.seconds / (profile.seconds or 1):.1%}",
+        "Ops": format_si(part.flops),
+        "Bytes": format_si(part.bytes, "B"),
+        **{f"Est. {name}": format_si(estimate.joules, "J") for name, estimate in part.estimates.items()},
+        "Ops/J": format_si(flops_per_joule(part.flops, part.joules)),
+    }
 
 
-def _energy_table(profile: Profile) -> list[str]:
-    """Return the lines of the table with a row for each hardware profile, and for any measured energy."""
+def _roofline_cell(kernels: Sequence[KernelProfile]) -> str:
+    if kernels[0].roofline is None:
+        return ""
+    least = sum((kernel.roofline or 0) * kernel.seconds for kernel in kernels)
+    return f"{least / (sum(kernel.seconds for kernel in kernels) or 1):.0%} {kernels[0].bound}"
+
+
+def _kernel_table(profile: Profile) -> str:
+    """Return a table with a row for each kernel and its repeats, slowest first, and a row of totals."""
+    rows = []
+    for group in _repeated_layers(profile.kernels):
+        name = group[0].name if len(group) == 1 else f"{group[0].name} x{len(group)}"
+        last_cells = {"Roofline": _roofline_cell(group), "From": _sources_cell(group[0])}
+        rows.append({"Kernel": name} | _figures(group, profile) | last_cells)
+    rows.append({"Kernel": "Total"} | _figures(profile.kernels, profile) | {"Roofline": "", "From": ""})
+
+    widths = {heading: max(len(heading), *(len(row[heading]) for row in rows)) + 2 for heading in rows[0]}
+    widths["From"] = _LEAST_SOURCES_WIDTH
+    energies = [heading for heading in widths if heading.startswith("Est. ")]
+    for heading in ("Ops/J", "Bytes", "Ops", *reversed(energies), "Roofline", "Runs"):
+        if sum(widths.values()) > terminal_width():
+            del widths[heading]
+    cells = [list(widths), *([row[heading] for heading in widths] for row in rows)]
+    return format_table(cells, figures=range(1, len(widths) - 1), cuts_last=True)
+
+
+def _energy_table(profile: Profile) -> str:
+    """Return a table with a row for each hardware profile, and for any measured energy."""
 
     def figures(joules: float) -> list[str]:
         return [format_si(joules, "J"), format_si(flops_per_joule(profile.flops, joules))]
@@ -94,7 +111,7 @@ def _energy_table(profile: Profile) -> list[str]:
         rows.append([name, *figures(estimate.joules), format_si(estimate.arithmetic_joules, "J"), levels])
     for meter, joules in profile.measured_joules.items():
         rows.append([f"({meter}, measured)", *figures(joules), "", "All that the device used during a call"])
-    return _align(rows)
+    return format_table(rows, figures={1, 2, 3})
 
 
 def _notes(profile: Profile) -> list[str]:

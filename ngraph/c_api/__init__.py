@@ -1,0 +1,1 @@
+"""The C API. ngraph.h declares it, and ngraph.c passes each call through `binding` to `functions`."""
