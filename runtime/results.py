@@ -21,6 +21,9 @@ class Results(tuple[Any, ...]):
         """Return the names of the outputs."""
         return list(self._positions)
 
+    def __contains__(self, item: object) -> bool:
+        return item in self._positions if isinstance(item, str) else super().__contains__(item)
+
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)

@@ -193,6 +193,8 @@ def _shapes(args: argparse.Namespace) -> ShapesOrLengths:
         lengths = [length.strip() for length in text.replace(",", "x").split("x")]
         if not all(length.isdecimal() or length == "?" for length in lengths):
             raise ArgumentError(f"--shape takes lengths such as {name}=1x128, but got '{text}'")
+        if name in shapes:
+            raise ArgumentError(f"--shape gives '{name}' twice")
         shape = [None if length == "?" else int(length) for length in lengths]
         shapes[name] = shape[0] if len(shape) == 1 and shape[0] is not None else shape
     return shapes

@@ -5,10 +5,12 @@ from collections import Counter
 
 from ngraph.dialects import tensor_axes as axes
 from ngraph.dialects.diagnostics import location_prefix
+from ngraph.dialects.symbolic.lengths import evaluate
 from ngraph.dialects.walking import nested_ops
 from ngraph.runtime.model import Model
 from ngraph.runtime.program import Program
 from ngraph.runtime.signature import describe
+from ngraph.support.arrays import kind_of
 from ngraph.support.tables import format_table
 from ngraph.support.terminal import printable
 from ngraph.support.units import format_si
@@ -47,11 +49,15 @@ def _operators(program: Program) -> str:
 
 
 def _weights(program: Program) -> str:
-    types = {op.key.data: op.type for op in nested_ops(program.function) if isinstance(op, axes.WeightOp)}
+    ops = nested_ops(program.function)
+    types = list({op.key.data: op.type for op in ops if isinstance(op, axes.WeightOp)}.values())
+    # An importer writes a small weight into the IR itself.
+    constants = [op.type for op in ops if isinstance(op, axes.ConstantOp) and not op.is_splat]
+    types += [type for type in constants if kind_of(type.dtype) == "f"]
     groups: dict[str, list[tuple[int, int]]] = {}
-    for key, type in types.items():
-        assert isinstance(type.size, int)
-        groups.setdefault(type.dtype.name, []).append((type.size, program.weights[key].nbytes))
+    for type in types:
+        count = evaluate(type.size, {})
+        groups.setdefault(type.dtype.name, []).append((count, count * type.dtype.itemsize))
     for variable in program.state:
         groups.setdefault(f"{variable.dtype.name} variables", []).append((variable.size, variable.nbytes))
     groups["Total"] = [sizes for group in groups.values() for sizes in group]

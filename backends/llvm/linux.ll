@@ -158,19 +158,31 @@ check:
   ret i32 %verdict
 }
 
-; Exchange a context's new mapping for the latest, which has the same bytes, or else make it the latest.
+; Return the device and the inode of a mapping's file, which are the first two words of `struct stat`.
+define internal i128 @file_identity(ptr %mapping) nounwind {
+  %status = alloca [32 x i64], align 16
+  %file.at = getelementptr %Mapping, ptr %mapping, i64 0, i32 3
+  %file = load i32, ptr %file.at
+  call i32 @fstat(i32 %file, ptr %status)
+  %identity = load i128, ptr %status
+  ret i128 %identity
+}
+
+; Exchange a context's new mapping for the latest, if that is of the same file, or else make it the latest.
 define internal void @share_weights(ptr %library) nounwind {
 entry:
   %at = call ptr @mapping_field(ptr %library)
+  %own = load ptr, ptr %at
   call void @lock()
   %latest = load ptr, ptr @latest
   %absent = icmp eq ptr %latest, null
   br i1 %absent, label %offer, label %check
 check:
-  %is.intact = call i1 @is_intact(ptr %latest)
-  br i1 %is.intact, label %join, label %offer
+  %ours = call i128 @file_identity(ptr %own)
+  %theirs = call i128 @file_identity(ptr %latest)
+  %is.same = icmp eq i128 %ours, %theirs
+  br i1 %is.same, label %join, label %offer
 offer:
-  %own = load ptr, ptr %at
   store ptr %own, ptr @latest
   call void @unlock()
   ret void

@@ -1,6 +1,7 @@
 """Makes C functions of those in `functions`. Each turns an exception into an error code and a message."""
 
 import ctypes
+import re
 from collections.abc import Callable
 from typing import Any, get_args, get_type_hints
 
@@ -8,6 +9,8 @@ from ngraph.c_api.errors import Code, code_and_message
 from ngraph.c_api.functions import FUNCTIONS
 from ngraph.support.errors import ArgumentError, NGraphError
 
+_OWN_LINE = re.compile(rf"(, made at )?{re.escape(__file__)}:\d+(: )?")
+"""A graph's errors name the caller's line, which for a C program is one of this file's."""
 _callbacks: list[Any] = []
 """The C functions, which live as long as the process."""
 
@@ -46,7 +49,7 @@ def _callback(function: Callable[..., int | None], set_error: Callable[[bytes], 
             run(*arguments)
         except BaseException as error:
             code, message = code_and_message(error)
-            set_error(message.encode(errors="backslashreplace"))
+            set_error(_OWN_LINE.sub("", message).encode(errors="backslashreplace"))
             return code
         return Code.OK
 

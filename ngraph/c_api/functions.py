@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -31,6 +32,12 @@ Handles = Annotated[Any, ctypes.POINTER(ctypes.c_void_p)]
 Tensors = Annotated[Any, ctypes.POINTER(Tensor)]
 IntPointer = Annotated[Any, ctypes.POINTER(ctypes.c_int)]
 TextPointer = Annotated[Any, ctypes.POINTER(ctypes.c_char_p)]
+
+_GRAPH_FUNCTIONS = {
+    name: function
+    for name, function in vars(_public).items()
+    if inspect.isfunction(function) and function.__module__.startswith("ngraph.frontends.graph.")
+}
 
 
 class _Context(NamedTuple):
@@ -137,9 +144,13 @@ def variable(context: Handle, name: Text, axes: Handle, values: Tensors) -> int:
 
 def apply(context: Handle, function: Text, arguments: Handles, count: Int) -> int:
     name = _text(function, "the function's name")
-    build = getattr(_public, name) if name in _public.__all__ else None
-    if build is None or not getattr(build, "__module__", "").startswith("ngraph.frontends.graph."):
-        raise ArgumentError(f"the graph API has no function '{name}'")
+    if name not in _GRAPH_FUNCTIONS:
+        similar = [each for each in _GRAPH_FUNCTIONS if name in each] or get_close_matches(
+            name, _GRAPH_FUNCTIONS
+        )
+        hint = f"; it has {', '.join(similar[:3])}" if name and similar else ""
+        raise ArgumentError(f"the graph API has no function '{name}'{hint}")
+    build = _GRAPH_FUNCTIONS[name]
     given = [_value(context, handle) for handle in _items(arguments, count, "the arguments")]
     positional = [value for value in given if not isinstance(value, _Keyword)]
     named = dict(value for value in given if isinstance(value, _Keyword))
@@ -253,7 +264,7 @@ def count(function: Handle, inputs: IntPointer, outputs: IntPointer) -> None:
 
 def _describe(function: Function, specs: Sequence[TensorSpec], index: int, name: Any, type: Any) -> None:
     if index not in range(len(specs)):
-        raise ArgumentError(f"there is no number {index} among {len(specs)}")
+        raise ArgumentError(f"the index {index} is not from 0 to {len(specs) - 1}")
     spec = specs[index]
     _tensor(type).set_type(spec.dtype, spec.shape, f"'{spec.name}'")
     if name:

@@ -8,7 +8,9 @@
 #include "ngraph.h"
 
 #include <dlfcn.h>
+#include <locale.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <wchar.h>
 
@@ -67,7 +69,15 @@ static void set_error(const char *text) { snprintf(last_error, sizeof last_error
 static void do_nothing(void) {}
 
 /* Python is reached through its stable ABI by name, so that this file needs none of its headers. */
-#define PYTHON(result, name, parameters) ((result(*) parameters)dlsym(RTLD_DEFAULT, #name))
+#define PYTHON(result, name, parameters) (__extension__(result(*) parameters) dlsym(RTLD_DEFAULT, #name))
+
+/* Python leaves Ctrl-C alone only if it finds a handler that is not its own, so this one stands in while it starts. */
+static struct sigaction own_action;
+
+static void pass_on(int number) {
+  sigaction(number, &own_action, NULL);
+  raise(number);
+}
 
 static void start_python(void) {
   /* Its extension modules look for its symbols among the global ones. */
@@ -76,10 +86,14 @@ static void start_python(void) {
     return;
   }
   if (!PYTHON(int, Py_IsInitialized, (void))()) {
+    sigaction(SIGINT, NULL, &own_action);
+    signal(SIGINT, pass_on);
     /* The program's name leads Python to its virtual environment. With 0, it leaves the signals alone. */
     wchar_t *name = PYTHON(wchar_t *, Py_DecodeLocale, (const unsigned char *, size_t *))(python, NULL);
     PYTHON(void, Py_SetProgramName, (wchar_t *))(name);
     PYTHON(void, Py_InitializeEx, (int))(0);
+    PYTHON(void *, PyImport_ImportModule, (const char *))("signal");
+    sigaction(SIGINT, &own_action, NULL);
     PYTHON(void *, PyEval_SaveThread, (void))();
   }
   int gil = PYTHON(int, PyGILState_Ensure, (void))();
@@ -96,11 +110,14 @@ static void start_python(void) {
 }
 
 static void start(void) {
+  char own_locale[256];
+  snprintf(own_locale, sizeof own_locale, "%s", setlocale(LC_CTYPE, NULL));
   pause_leak_checks = PYTHON(void, __lsan_disable, (void));
   resume_leak_checks = PYTHON(void, __lsan_enable, (void));
   if (!pause_leak_checks) pause_leak_checks = resume_leak_checks = do_nothing;
   pause_leak_checks();
   start_python();
+  setlocale(LC_CTYPE, own_locale);
   resume_leak_checks();
 }
 

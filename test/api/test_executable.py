@@ -327,6 +327,7 @@ def test_inputs_may_come_in_a_dict_and_results_go_by_name():
     results = compiled({"b": [1], "a": [3]})
     assert isinstance(results, tuple)
     assert (results[1], results["difference"], results[:1]) == ([2], [2], ([4],))
+    assert ("sum" in results, "product" in results) == (True, False)
     assert dict(pickle.loads(pickle.dumps(results))) == {"sum": [4], "difference": [2]}
     assert [spec.shape for spec in compiled.inputs] == [(1,), (1,)]
     with pytest.raises(KeyError, match="no output 'product'; the outputs are sum, difference"):

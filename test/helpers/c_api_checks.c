@@ -1,6 +1,8 @@
 /* Uses every function of ngraph.h, rightly and wrongly. It takes a folder to write in, and prints what fails. */
+#include <locale.h>
 #include <ngraph.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +51,7 @@ static void *add_ones(void *name) {
 
 int main(int argc, char **argv) {
   (void)argc;
+  signal(SIGINT, SIG_DFL);
   ngraph_context *other;
   value N, F, longer, x, wide, total, scale, result, foreign;
   FAILS(ngraph_create("abacus", 0, &context), BAD_ARGUMENT, "no device 'abacus'");
@@ -87,6 +90,7 @@ int main(int argc, char **argv) {
   OK(ngraph_axis(context, "F", 4, &longer));
   OK(ngraph_placeholder(context, NULL, longer, NGRAPH_F32, &wide));
   FAILS(ngraph_apply(context, "add", (value[]){x, wide}, 2, &result), WRONG_AXES, "F");
+  CHECK(!strstr(ngraph_last_error(), ".py"));
   CHECK(ngraph_variable(context, NULL, longer, &initial, &result) != NGRAPH_OK);
   FAILS(ngraph_apply(context, "compile", &x, 1, &result), BAD_ARGUMENT, "no function 'compile'");
   FAILS(ngraph_apply(context, "add", &x, 1, &result), BAD_ARGUMENT, "missing");
@@ -102,7 +106,7 @@ int main(int argc, char **argv) {
   OK(ngraph_input(step, 0, &name, &type));
   CHECK(inputs == 1 && outputs == 1 && !strcmp(name, "x"));
   CHECK(type.rank == 2 && type.shape[0] == NGRAPH_DYNAMIC && type.shape[1] == 3 && type.dtype == NGRAPH_F32);
-  FAILS(ngraph_output(step, 1, NULL, &type), BAD_ARGUMENT, "no number 1");
+  FAILS(ngraph_output(step, 1, NULL, &type), BAD_ARGUMENT, "index 1 is not");
 
   /* Short buffers, on the heap so that the sanitizer guards their ends, leave the variable alone. */
   float *rows = malloc(6 * sizeof(float)), *dots = malloc(2 * sizeof(float)), read[3];
@@ -162,6 +166,7 @@ int main(int argc, char **argv) {
 
   OK(ngraph_destroy(context));
   FAILS(ngraph_call(step, &input, 1, &output, 1), BAD_HANDLE, "released");
+  CHECK(signal(SIGINT, SIG_DFL) == SIG_DFL && !strcmp(setlocale(LC_CTYPE, NULL), "C"));
   free(rows), free(dots);
   puts("all checks passed");
   return 0;

@@ -47,7 +47,7 @@ def test_every_function_and_its_errors(tmp_path):
 def test_the_manuals_program(tmp_path):
     source = re.search(r"```c\n(.*?)```", (ROOT / "docs" / "c-api.md").read_text(), re.DOTALL)[1]
     (tmp_path / "square.c").write_text(source)
-    assert run(built([tmp_path / "square.c"], tmp_path / "square")) == "1 4 9\n"
+    assert run(built([tmp_path / "square.c"], tmp_path / "square", "-pedantic", "-Werror")) == "1 4 9\n"
 
 
 def test_without_python_every_call_says_so(tmp_path, monkeypatch):

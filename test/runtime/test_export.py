@@ -367,12 +367,12 @@ def test_a_weights_file_that_is_overwritten_or_cut_is_not_used(tmp_path):
     weights = tmp_path / "net.weights"
     copy = Path(shutil.copy(weights, tmp_path / "copy"))
     first = created(call, weights)
+    second = created(call, copy)
     os.utime(weights, (1, 1))
     assert run(first) == 0
     for damaged in (bytes(copy.stat().st_size), b""):
         weights.write_bytes(damaged)
         assert run(first) == ErrorCode.WRONG_WEIGHTS
-    second = created(call, copy)
     copy.unlink()
     assert run(second) == 0
     for context in (first, second):

@@ -56,5 +56,19 @@ def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, direc
     """Do nothing, since ngraph finds its libraries itself."""
 
 
+class _Refusing(type):
+    """The type of a class that ngraph lacks, but which libraries name in their annotations."""
+
+    def __call__(cls, *arguments: object, **keywords: object) -> NoReturn:
+        raise Unsupported(f"onnxruntime.{cls.__name__}")
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise Unsupported(f"onnxruntime.{cls.__name__}.{name}")
+
+
+OrtValue = _Refusing("OrtValue", (), {})
+IOBinding = _Refusing("IOBinding", (), {})
+
+
 def __getattr__(name: str) -> NoReturn:
     raise Unsupported(f"onnxruntime.{name}")

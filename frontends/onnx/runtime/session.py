@@ -3,11 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from pathlib import Path
 from typing import Any, NoReturn
-
-import onnx
-from google.protobuf.message import DecodeError
 
 from ngraph.compiling import compile
 from ngraph.frontends.onnx.runtime.options import (
@@ -17,9 +13,9 @@ from ngraph.frontends.onnx.runtime.options import (
     Unsupported,
 )
 from ngraph.frontends.onnx.runtime.providers import CPU, Providers, choose_provider
-from ngraph.frontends.onnx.runtime.signature import ModelMetadata, NodeArg, metadata_of, node_arg
-from ngraph.support.errors import ArgumentError, NGraphError
-from ngraph.support.files import checked_path, read_bytes, refuse_placeholder_file
+from ngraph.frontends.onnx.runtime.signature import ModelMetadata, NodeArg, node_arg, read_declarations
+from ngraph.support.errors import ArgumentError
+from ngraph.support.files import checked_path
 from ngraph.support.settings import MAX_THREADS
 
 _HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
@@ -41,20 +37,18 @@ class InferenceSession:
         self._options = deepcopy(_checked_options(sess_options))
         self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else checked_path(path_or_bytes)
         self._provider = choose_provider(providers, provider_options)
-        self._metadata, self._declared_inputs, self._declared_outputs = _read_declarations(self._source)
+        self._declared = read_declarations(self._source)
         self._compile()
 
     def _compile(self) -> None:
         options = self._options
-        names = {
-            dim.dim_param for x in self._declared_inputs.values() for dim in x.type.tensor_type.shape.dim
-        }
+        shapes = [value.type.tensor_type.shape for value in self._declared.inputs.values()]
+        names = {dimension.dim_param for shape in shapes for dimension in shape.dim}
+        threads = min(options.intra_op_num_threads, MAX_THREADS)
         self._executable = compile(
             self._source,
             device=self._provider.device,
-            threads=min(options.intra_op_num_threads, MAX_THREADS)
-            if options.intra_op_num_threads > 0
-            else None,
+            threads=threads if threads > 0 else None,
             shapes={name: length for name, length in options._dimensions.items() if name in names},
             strict=options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL,
             precision=self._provider.precision,
@@ -72,19 +66,21 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names takes a list, as in ['{output_names}']")
         for name in output_names or ():
-            if name not in self._declared_outputs:
-                outputs = ", ".join(self._declared_outputs)
+            if name not in self._declared.outputs:
+                outputs = ", ".join(self._declared.outputs)
                 raise ArgumentError(f"there is no output '{name}'; the outputs are {outputs}")
+        for name in self._declared.initializers.intersection(input_feed):
+            raise Unsupported(f"inputs that replace an initializer, such as '{name}'")
         results = self._executable(input_feed)
-        return [results[name] for name in output_names] if output_names else list(results)
+        return [self._declared.as_declared(name, results[name]) for name in output_names or results.keys()]
 
     def get_inputs(self) -> list[NodeArg]:
         """Return the name, type and shape of each input."""
-        return [node_arg(self._declared_inputs[spec.name], spec) for spec in self._executable.inputs]
+        return [node_arg(self._declared.inputs[spec.name], spec) for spec in self._executable.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         """Return the name, type and shape of each output."""
-        return [node_arg(self._declared_outputs[spec.name], spec) for spec in self._executable.outputs]
+        return [node_arg(self._declared.outputs[spec.name], spec) for spec in self._executable.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Return an empty list, since a run cannot replace a weight."""
@@ -92,7 +88,7 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         """Return the file's producer, descriptions, version and custom metadata."""
-        return deepcopy(self._metadata)
+        return deepcopy(self._declared.metadata)
 
     def get_session_options(self) -> SessionOptions:
         """Return the options that the session was made with."""
@@ -135,20 +131,3 @@ def _checked_options(options: SessionOptions | None) -> SessionOptions:
     if options.optimized_model_filepath:
         raise Unsupported("optimized_model_filepath; its cache keeps compiled models")
     return options
-
-
-_Declared = dict[str, onnx.ValueInfoProto]
-
-
-def _read_declarations(source: bytes | Path) -> tuple[ModelMetadata, _Declared, _Declared]:
-    """Return a file's metadata, inputs and outputs. They are copies, so that its weights are freed."""
-    label = "<bytes>" if isinstance(source, bytes) else str(source)
-    data = source if isinstance(source, bytes) else read_bytes(source)
-    refuse_placeholder_file(data, label)
-    try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
-        raise NGraphError(f"{label} is not a whole ONNX model") from None
-    inputs = {value.name: deepcopy(value) for value in model.graph.input}
-    outputs = {value.name: deepcopy(value) for value in model.graph.output}
-    return metadata_of(model), inputs, outputs

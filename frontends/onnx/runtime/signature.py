@@ -1,10 +1,18 @@
 """A model's inputs, outputs and metadata, in the form in which ONNX Runtime reports them."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
+from ngraph.frontends.onnx.runtime.options import Unsupported
 from ngraph.runtime.signature import TensorSpec
+from ngraph.support.errors import NGraphError
+from ngraph.support.files import read_bytes, refuse_placeholder_file
 
 Shape = list[int | str | None]
 
@@ -34,7 +42,60 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def metadata_of(model: onnx.ModelProto) -> ModelMetadata:
+@dataclass(frozen=True)
+class Declarations:
+    """What a session needs of a model's file, beside its compiled code."""
+
+    metadata: ModelMetadata
+    inputs: dict[str, onnx.ValueInfoProto]
+    outputs: dict[str, onnx.ValueInfoProto]
+    initializers: frozenset[str]
+    labels: dict[str, list[int | str]]
+    """The keys of each output that comes from a ZipMap, for which ngraph computes a matrix."""
+
+    def as_declared(self, name: str, output: Any) -> Any:
+        if name not in self.labels:
+            return output
+        return [dict(zip(self.labels[name], row, strict=True)) for row in np.atleast_2d(output).tolist()]
+
+
+def read_declarations(source: bytes | Path) -> Declarations:
+    """Read a file, and keep copies of its declarations, so that its weights are freed."""
+    label = "<bytes>" if isinstance(source, bytes) else str(source)
+    data = source if isinstance(source, bytes) else read_bytes(source)
+    refuse_placeholder_file(data, label)
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise NGraphError(f"{label} is not a whole ONNX model") from None
+    graph = model.graph
+    inputs = {value.name: deepcopy(value) for value in graph.input}
+    outputs = {value.name: deepcopy(value) for value in graph.output}
+    initializers = frozenset(tensor.name for tensor in graph.initializer)
+    labels = _zip_map_labels(graph)
+    for name, value in outputs.items():
+        if "map(" in _type_name(value.type) and name not in labels:
+            raise Unsupported(
+                f"maps that do not come straight from a ZipMap, as the output '{name}' does not"
+            )
+    return Declarations(_metadata_of(model), inputs, outputs, initializers, labels)
+
+
+def _zip_map_labels(graph: onnx.GraphProto) -> dict[str, list[int | str]]:
+    labels: dict[str, list[int | str]] = {}
+    for node in graph.node:
+        if node.op_type == "ZipMap":
+            strings = [text.decode(errors="replace") for each in node.attribute for text in each.strings]
+            numbers = [number for each in node.attribute for number in each.ints]
+            labels |= {name: [*strings, *numbers] for name in node.output}
+        elif node.op_type == "Identity":
+            labels |= {
+                new: labels[old] for old, new in zip(node.input, node.output, strict=False) if old in labels
+            }
+    return labels
+
+
+def _metadata_of(model: onnx.ModelProto) -> ModelMetadata:
     return ModelMetadata(
         producer_name=model.producer_name,
         graph_name=model.graph.name,
@@ -52,7 +113,7 @@ def node_arg(declared: onnx.ValueInfoProto, spec: TensorSpec) -> NodeArg:
     if spec.dtype is not None and not type.WhichOneof("value"):
         type = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(spec.dtype), None)
     shape = _declared_shape(type)
-    if spec.shape is not None and not spec.kind.endswith("sequence"):
+    if spec.shape is not None and _type_name(type).startswith(("tensor", "optional(tensor")):
         names = shape if len(shape) == len(spec.shape) else [None] * len(spec.shape)
         shape = [n if isinstance(n, int) else name for n, name in zip(spec.shape, names, strict=True)]
     return NodeArg(spec.name, _type_name(type), shape)

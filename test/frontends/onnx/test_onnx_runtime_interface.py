@@ -58,6 +58,32 @@ def test_a_session_describes_its_model_alike(path):
     assert description(ort) == description(onnxruntime)
 
 
+@pytest.mark.parametrize(
+    ("key", "labels"),
+    [("int64", "classlabels_int64s = [1, 2, 7]"), ("string", 'classlabels_strings = ["a", "b", "c"]')],
+)
+def test_a_zip_map_gives_dicts(key, labels):
+    model = parsed(
+        f"net (float[N, 3] x) => (seq(map({key}, float)) y) {{ y = ai.onnx.ml.ZipMap<{labels}>(x) }}"
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    ours, theirs = (module.InferenceSession(model.SerializeToString()) for module in (ort, onnxruntime))
+    assert ours.run(None, {"x": FEED["x"]}) == theirs.run(None, {"x": FEED["x"]})
+    assert vars(ours.get_outputs()[0]) == {
+        x: getattr(theirs.get_outputs()[0], x) for x in ("name", "type", "shape")
+    }
+
+
+def test_a_library_can_import_and_catch_the_errors(path, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "onnxruntime", ort)
+    from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+    with pytest.raises(InvalidArgument):
+        ort.InferenceSession(path).run(None, FEED | {"x": floats(3)})
+
+
 def test_the_options_have_onnx_runtimes_names_and_defaults():
     for name in ("SessionOptions", "RunOptions"):
         ours, theirs = getattr(ort, name)(), getattr(onnxruntime, name)()
@@ -88,7 +114,7 @@ def test_a_provider_that_is_not_there_is_passed_over_with_a_warning(path):
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda path: ort.OrtValue, "does not have onnxruntime.OrtValue"),
+        (lambda path: ort.OrtValue.ortvalue_from_numpy(FEED["x"]), "does not have onnxruntime.OrtValue"),
         (lambda path: ort.InferenceSession(path).io_binding(), "InferenceSession.io_binding"),
         (lambda path: ort.SessionOptions().register_custom_ops_library("x"), "register_custom_ops_library"),
         (
@@ -107,6 +133,7 @@ def test_a_provider_that_is_not_there_is_passed_over_with_a_warning(path):
             lambda path: ort.InferenceSession(path, None, ["CPUExecutionProvider"], [{"x": 1}]),
             "the option x=1",
         ),
+        (lambda path: ort.InferenceSession(path).run(None, FEED | {"w": 1}), "initializer, such as 'w'"),
         (lambda path: ort.InferenceSession(path).run(["q"], FEED), "there is no output 'q'"),
         (
             lambda path: ort.InferenceSession(path).run(None, {"x": FEED["x"]}),
@@ -122,7 +149,7 @@ def test_what_is_lacking_or_wrong_is_refused_by_name(path, attempt, message):
 
 
 def test_a_program_may_probe_for_what_is_lacking():
-    assert not hasattr(ort, "OrtValue")
+    assert not hasattr(ort, "LoraAdapter")
 
 
 def test_a_warm_session_imports_no_compiler(path, tmp_path):

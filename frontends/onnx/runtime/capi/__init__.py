@@ -1,0 +1,1 @@
+"""The package from which programs import ONNX Runtime's errors."""
