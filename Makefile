@@ -82,7 +82,8 @@ lowest: $(LOWEST_VENV)/installed
 # Wine 8 lacks functions that Python 3.12 calls.
 WINE_PYTHON := test/helpers/wine_python.sh
 WINE_PIP := $(WINE_PYTHON) -m pip install --quiet --no-index --no-compile --find-links $(WINDOWS)/wheels
-WINDOWS_TEST_PACKAGES := colorama filecheck hypothesis lit onnxruntime pytest pytest-xdist scipy
+WINDOWS_TEST_PACKAGES := colorama filecheck gguf h5py huggingface_hub hypothesis jinja2 lit matplotlib onnxruntime \
+	pygraphviz pytest pytest-xdist scipy tensorboard "tokenizers<1"
 test-windows: windows-install $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python test/helpers/windows_models.py record $(WINDOWS)
 	$(WINE_PYTHON) test/helpers/windows_models.py check $(WINDOWS)
@@ -90,9 +91,8 @@ test-windows: windows-install $(BENCH_VENV)/installed
 	$(WINE_PYTHON) -m pytest -q -n 2 -m 'not long' --verify-one-in 8 --devices cpu $(QUICK_TESTS)
 
 windows-install: $(WINDOWS)/installed
-	rm -rf build/lib $(WINDOWS)/wheels/ngraph*
+	rm -rf build/lib $(WINDOWS)/wheels/ngraph* $(WINDOWS)/python/Lib/site-packages/ngraph*
 	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(WINDOWS)/wheels .
-	$(WINE_PYTHON) -m pip uninstall --quiet --yes ngraph-compiler
 	$(WINE_PIP) ngraph-compiler
 
 $(WINDOWS)/installed: $(VENV)/installed

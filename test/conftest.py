@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 import tempfile
 import zlib
 from dataclasses import replace
@@ -46,6 +47,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: for `make conformance`, and not for `make test`")
     config.addinivalue_line("markers", "cpu_only: but not this test, which is about the CPU's own code")
     config.addinivalue_line("markers", "gpu_only: or not this one, which is about a GPU or the emulator")
+    config.addinivalue_line("markers", "posix(reason): it needs something that Windows lacks")
     config.addinivalue_line("markers", "schedules_of(target): it checks figures that hold for this target")
     if not hasattr(config, "workerinput"):  # One cache for the run's workers, and not the user's own.
         folder = tempfile.TemporaryDirectory(prefix="ngraph-test-")
@@ -73,6 +75,11 @@ def pytest_collection_modifyitems(items):
         return zlib.adler32(item.nodeid.encode()) % mark.kwargs.get("one_in", 1) == 0
 
     items[:] = filter(is_chosen, items)
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
+        pytest.skip(f"needs {mark.args[0]}")
 
 
 def pytest_collection_finish():

@@ -1,8 +1,10 @@
 """The `ngraph` command, and the demo."""
 
 import json
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +86,7 @@ def test_import_takes_shapes_and_outputs(layer, shape, batch):
     ("arguments", "message"),
     [
         (["-o", "out.txt"], "the name must end in .mlir"),
-        (["-o", "absent/out.mlir"], "cannot write absent/out.mlir"),
+        (["-o", "absent/out.mlir"], "cannot write absent"),
         (["-o", "out.mlir", "--outputs", "sum"], "has no tensor 'sum'"),
     ],
 )
@@ -123,7 +125,7 @@ def test_bench(capsys, monkeypatch):
         ([MLP, "--input", "x=x.npy", "--input", "x=x.npy"], "input 'x' is given twice"),
         ([MLP, "--input", "x=x.npy", "--shape", "x=4x20"], "expected float32[4, 20], but got float64[3, 20]"),
         ([MLP, "--shape", "x=big"], "--shape takes lengths such as x=1x128"),
-        ([MLP, "-o", "absent/out.npz"], "cannot write absent/out.npz"),
+        ([MLP, "-o", "absent/out.npz"], "cannot write absent"),
         ([MLP, "--device", "abacus"], "there is no device 'abacus'"),
     ],
 )
@@ -164,7 +166,7 @@ def test_a_bad_input_file_is_refused(capsys, save, message):
 @pytest.mark.parametrize("command", [["ngraph", "run"], ["ngraph", "bench"], ["ngraph-opt"]])
 def test_the_installed_commands_print_no_traceback(command):
     Path("bad.mlir").write_text("func.func @f() {\n  axes.nothing\n}\n")
-    program = Path(sys.executable).with_name(command[0])
+    program = shutil.which(command[0], path=sysconfig.get_path("scripts"))
     done = subprocess.run([program, *command[1:], "bad.mlir"], capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("error: bad.mlir:2:3: ")

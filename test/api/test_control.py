@@ -1,6 +1,8 @@
 """Loops, branches and random numbers."""
 
 import re
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -259,3 +261,14 @@ def test_a_while_loop_draws_afresh_at_each_step(transformer):
     tries = ng.while_loop(lambda n: ng.uniform(n) > 0.1, lambda n: n + 1, 1)
     compiled = transformer.computation(tries)
     assert 8 < np.mean([compiled() for _ in range(200)]) < 12
+
+
+def test_ctrl_c_from_another_thread_stops_an_endless_call():
+    start = ng.placeholder(())
+    endless = ng.while_loop(lambda x: x < 1, lambda x: x * 0.5, start)
+    compiled = ng.transformers.make_transformer().computation(endless, start)
+    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        compiled(0.5)
+    assert compiled(2) == 2

@@ -240,6 +240,7 @@ def run_script(script, **environment):
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="counts threads in /proc")
+@pytest.mark.posix("fork")
 def test_workers_start_on_demand_sleep_when_idle_and_return_after_fork():
     done = run_script(
         """
@@ -263,7 +264,7 @@ def test_workers_start_on_demand_sleep_when_idle_and_return_after_fork():
 
 
 def test_each_debug_level_prints_more():
-    marks = ["machine code", "kernels.launch", "// After tile", ".text"]
+    marks = ["machine code", "kernels.launch", "// After tile", ".globl"]
     for level in range(5):
         printed = run_script("ng.compile(MLP)", NGRAPH_DEBUG=str(level)).stderr
         assert [mark in printed for mark in marks] == [position < level for position in range(4)]
@@ -294,6 +295,7 @@ V1 = "3:cpuset:/\n2:cpu,cpuacct:/a/b\n0::/\n", "30 20 0:26 / {} rw - cgroup cgro
         (V1, {"a/b/cpu.cfs_quota_us": "-1\n", "a/b/cpu.cfs_period_us": "100000\n"}, None),
     ],
 )
+@pytest.mark.posix("cgroups")
 def test_the_tightest_cgroup_quota_is_found(tmp_path, version, files, cores):
     cgroup, mountinfo = version
     (tmp_path / "cgroup").write_text(cgroup)

@@ -22,7 +22,7 @@ each_float = pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: np.dtype
 
 
 def test_every_public_op_is_in_some_test():
-    tests = "".join(path.read_text() for path in TESTS.rglob("*.py"))
+    tests = "".join(path.read_text(encoding="utf-8") for path in TESTS.rglob("*.py"))
     ops = [name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))]
     assert [name for name in ops if not re.search(rf"\bng\.{name}\b", tests)] == []
 

@@ -166,7 +166,7 @@ def test_a_closed_pipe_fails_the_call_and_leaves_the_state(transformer):
         step = transformer.computation(ng.assign(count, more))
         step()
         os.close(reader)
-        with pytest.raises(BrokenPipeError):
+        with pytest.raises(OSError, match=r"Broken pipe|Invalid argument"):
             step()
     assert transformer.get_tensor_view_value(count) == 1
 

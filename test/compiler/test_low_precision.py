@@ -35,6 +35,7 @@ def stored(g, values, names):
     return weight
 
 
+@pytest.mark.posix("fork")
 def test_random_products():
     assert [outcome for outcome in outcomes(range(90), check=fuzz_quantized.check) if outcome.failure] == []
 

@@ -7,7 +7,6 @@ empty folder, damages a valid file, reads it, and checks whatever comes of it.
 import argparse
 import importlib
 import random
-import resource
 import sys
 import tempfile
 import time
@@ -30,6 +29,8 @@ READERS = {
 
 def cap_memory(headroom=HEADROOM):
     """Limit this process's address space to what it holds now, plus `headroom` bytes."""
+    import resource
+
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + headroom, resource.getrlimit(resource.RLIMIT_AS)[1]))
 

@@ -9,6 +9,7 @@ import os
 import random
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from unittest.mock import patch
@@ -240,6 +241,7 @@ def check(seed, device="cpu"):
     )
     # A target's schedules run anywhere. Where this machine has its instructions, those are used too.
     instructions = find_target(target if target in runnable_targets() else "host")
+    instructions = replace(instructions, triple=find_target("host").triple)
     guarding = (
         import_module("guarded_memory").guarding(at_end=bool(seed % 2)) if device != "cuda" else nullcontext()
     )

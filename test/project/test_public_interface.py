@@ -12,7 +12,7 @@ PINNED = TESTS / "public_interface.txt"
 
 def test_the_interface_is_the_pinned_one():
     advice = "Users rely on every pinned line. If this only adds to them, run `make reference`."
-    assert interface.text() == PINNED.read_text(), advice
+    assert interface.text() == PINNED.read_text(encoding="utf-8"), advice
 
 
 @pytest.mark.parametrize("page", reference.PAGES)

@@ -22,7 +22,7 @@ from ngraph.dialects.text.io import parse, to_text
 from ngraph.support.targets import find_target
 from ngraph.transforms import pipeline
 
-PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 FOLDERS = PYPROJECT["tool"]["setuptools"]["package-dir"]
 """The folder at the root that holds each top package, by the package's name."""
 
@@ -68,7 +68,7 @@ def imports_of(module):
     """Return the project's modules that one imports, also inside functions and under TYPE_CHECKING."""
     modules = source_modules()
     names = []
-    for node in ast.walk(ast.parse(modules[module].read_text())):
+    for node in ast.walk(ast.parse(modules[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -105,7 +105,7 @@ def test_importing_ngraph_loads_nothing_heavy():
 
 
 def test_the_manual_mentions_every_public_name():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
     for name in ng.__all__:
         assert getattr(ng, name).__name__.removeprefix("ngraph.") == name
         assert re.search(rf"[`.]{name}\b", manual), f"the manual does not mention {name}"
@@ -130,7 +130,7 @@ def test_every_op_has_a_type_rule_a_meaning_and_a_derivative(op):
     ids=lambda path: path.name,
 )
 def test_text_loses_nothing_between_any_two_passes(path):
-    text = path.read_text()
+    text = path.read_text(encoding="utf-8")
     direct = parse(text, "<text>")
     for kind in pipeline.CpuPipeline.passes:
         reparsed = parse(text, "<text>")
@@ -145,14 +145,16 @@ def test_text_loses_nothing_between_any_two_passes(path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_generated_code_calls_no_library(target):
-    module = parse(DIGITS.read_text(), "<text>")
+    module = parse(DIGITS.read_text(encoding="utf-8"), "<text>")
     pipeline.run(pipeline.CpuPipeline.passes, module, target)
     assembly = to_assembly(emit(module, find_target(target)).source, find_target(target))
-    called = re.findall(r"^\s+(?:callq|bl)\s+([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
+    # On Windows a call goes through a register.
+    called = re.findall(r"^\s+(?:callq\s+|bl\s+|movabsq\s+\$)([A-Za-z_][\w.]*)", assembly, re.MULTILINE)
     assert called
     assert all(name.startswith("ngraph.") for name in called)
 
 
+@pytest.mark.posix("make")
 def test_the_gpu_check_starts_where_ngraph_is_not_installed(tmp_path):
     """`-S` leaves out the hook of the editable install. The check then gets as far as looking for a GPU."""
     python = tmp_path / "python"
@@ -171,4 +173,4 @@ def test_no_page_or_message_installs_the_project_by_name():
     for folder in [*FOLDERS.values(), "docs", "examples", "benchmarks"]:
         paths += [path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".md")]
     for path in paths:
-        assert not re.search(r"pip install\W+ngraph", path.read_text()), path
+        assert not re.search(r"pip install\W+ngraph", path.read_text(encoding="utf-8")), path

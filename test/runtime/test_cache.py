@@ -2,8 +2,6 @@
 
 import errno
 import os
-import pwd
-import resource
 import shutil
 import signal
 import subprocess
@@ -126,7 +124,10 @@ store.store_entry(["a"], ".bin", [bytes(2**22)])
     assert [keep("b", b"second")] == list(folder.iterdir())
 
 
+@pytest.mark.posix("a limit on file sizes")
 def test_a_full_disk_leaves_nothing_behind(folder):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
     try:
@@ -168,7 +169,7 @@ def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
     monkeypatch.delenv("NGRAPH_CACHE_DIR")
     monkeypatch.delenv("HOME", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", "relative")
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert store.store_entry(["a"], ".bin", [b"first"]) is None
     assert keep("homeless", b"first").read_bytes() == b"first"
     assert not list(tmp_path.iterdir())

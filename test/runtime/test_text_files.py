@@ -10,7 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from paths import FIXTURES
+from paths import FIXTURES, FOLDER_ERROR
 from safetensors.numpy import load_file, save_file
 
 import ngraph as ng
@@ -160,6 +160,7 @@ def test_the_format_comes_from_the_name_or_else_the_content(copy, name):
     assert_is_the_mlp(str(copy.rename(copy.with_name(name))))
 
 
+@pytest.mark.posix("symbolic links")
 def test_weights_are_found_through_a_symlink(tmp_path):
     (tmp_path / "link.mlir").symlink_to(MLP)
     assert_is_the_mlp(tmp_path / "link.mlir")
@@ -229,7 +230,7 @@ def test_what_a_failed_download_leaves(copy, capsys, content, message):
 def test_a_folder_in_place_of_the_weights(copy):
     copy.with_suffix(".safetensors").unlink()
     copy.with_suffix(".safetensors").mkdir()
-    with refused("net.safetensors: Is a directory"):
+    with refused("net.safetensors: " + FOLDER_ERROR):
         ng.load(copy)
 
 
@@ -321,7 +322,7 @@ def test_shapes_fix_a_dynamic_dimension():
         ({"x": (2.5, 20)}, "a length is a whole number"),
         ({"x": (2**60, 20)}, "too many elements"),
         ({"z": (3, 20)}, "there is no input 'z'"),
-        ([3, 20], "shapes must map input names to lengths"),
+        ([3, 20], "shapes must map inputs to their lengths"),
     ]:
         with refused(message):
             ng.load(MLP, shapes=shapes)

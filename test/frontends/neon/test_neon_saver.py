@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ import pytest
 import resumable
 import safetensors.numpy
 from checkpoints import VERSION_1, Network, X, reference, restore
+from paths import FOLDER_ERROR
 
 import ngraph as ng
 from ngraph.frontends import neon
@@ -233,7 +233,7 @@ def test_user_errors(file):
         (lambda: save(closed, [], file), "is closed"),
         (lambda: save(reference(), [], file / "inside"), "cannot write .*No such file"),
         (lambda: restore(reference(), [], file), "cannot read the checkpoint .*No such file"),
-        (lambda: restore(reference(), [], file.parent), "cannot read the checkpoint .*Is a directory"),
+        (lambda: restore(reference(), [], file.parent), f"cannot read the checkpoint .*{FOLDER_ERROR}"),
     ]:
         with pytest.raises(ng.NGraphError, match=message):
             attempt()
@@ -269,7 +269,7 @@ def test_a_killed_run_ends_with_the_same_bits(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         said = process.stdout.readline()
         process.kill()
-    assert (said, process.returncode) == (b"waiting\n", -signal.SIGKILL)
+    assert said.strip() == b"waiting" and process.returncode
     steps = {}
     resumable.train(killed, steps.__setitem__)
     assert list(steps) == [5, 6, 7, 8, 9]

@@ -418,7 +418,7 @@ def test_another_format_that_is_called_onnx(suffix, tmp_path):
     assert_is_dense(path.rename(tmp_path / "m.onnx"))
 
 
-@pytest.mark.parametrize("name", ["模型 é", os.fsdecode(b"caf\xe9")], ids=["utf-8", "undecodable"])
+@pytest.mark.parametrize("name", ["模型 é", "caf\udce9"], ids=["utf-8", "undecodable"])
 def test_any_path(name, tmp_path):
     proto, data = dense_with_external_data("重み.bin")
     write_file(tmp_path / name / "重み.bin", data)
@@ -445,8 +445,12 @@ def test_an_archive_of_the_model(kind, name, tmp_path):
     "make, message",
     [
         (os.mkdir, "is a folder, with neither"),
-        (lambda path: path.symlink_to("gone.onnx"), "No such file or directory"),
-        (os.mkfifo, "it is a pipe, and nothing is written to it"),
+        pytest.param(
+            lambda path: path.symlink_to("gone.onnx"), "No such file", marks=pytest.mark.posix("links")
+        ),
+        pytest.param(
+            lambda path: os.mkfifo(path), "it is a pipe, and nothing is", marks=pytest.mark.posix("pipes")
+        ),
     ],
     ids=["folder", "link", "pipe"],
 )
