@@ -83,7 +83,7 @@ lowest: $(LOWEST_VENV)/installed
 WINE_PYTHON := test/helpers/wine_python.sh
 WINE_PIP := $(WINE_PYTHON) -m pip install --quiet --no-index --no-compile --find-links $(WINDOWS)/wheels
 WINDOWS_TEST_PACKAGES := colorama filecheck gguf h5py huggingface_hub hypothesis jinja2 lit matplotlib onnxruntime \
-	pygraphviz pytest pytest-xdist scipy tensorboard "tokenizers<1"
+	pytest pytest-xdist scipy tensorboard "tokenizers<1"
 test-windows: windows-install $(BENCH_VENV)/installed
 	$(BENCH_VENV)/bin/python test/helpers/windows_models.py record $(WINDOWS)
 	$(WINE_PYTHON) test/helpers/windows_models.py check $(WINDOWS)

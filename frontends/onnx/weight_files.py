@@ -3,7 +3,7 @@
 import mmap
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def find_weights_file(location: str, tensor_name: str, model_path: Path | None) 
     relative = PurePosixPath(location.replace("\\", "/"))
     folders = [model_path.parent.resolve(), model_path.resolve().parent]
     outside = f"the values of '{tensor_name}' are in '{location}', which is outside the model's folder"
-    if relative.is_absolute() or ".." in relative.parts:
+    if relative.is_absolute() or PureWindowsPath(location).is_absolute() or ".." in relative.parts:
         raise Invalid(outside)
 
     # The disk cache depends on every path that is tried, since a new file or link there would be chosen.

@@ -137,6 +137,7 @@ def _find(folder: Path, key: Key, suffix: str) -> Entry | None:
     prefix = _key_digest(key)
     candidates = _statuses(folder, lambda name: name.startswith(prefix) and name.endswith(suffix))
     for name in sorted(candidates, key=lambda name: candidates[name].st_mtime_ns, reverse=True):
+        filesystem.mark_accessed(folder / name, candidates[name])
         # Another process may evict the file, and an empty file cannot be mapped.
         with suppress(OSError, ValueError), open(folder / name, "rb", buffering=0) as file:
             descriptor = file.fileno()
@@ -145,7 +146,6 @@ def _find(folder: Path, key: Key, suffix: str) -> Entry | None:
                 continue
             if name != prefix + _file_checksum(descriptor) + suffix:
                 continue
-            filesystem.mark_accessed(descriptor, folder / name, status)
             entry = Entry(descriptor, status.st_size, access=mmap.ACCESS_READ)
             entry.path = folder / name
             entry.verified_status = status

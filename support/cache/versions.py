@@ -79,7 +79,7 @@ def _subpackage_folders() -> Iterator[str]:
 def _sources_among(folder: str, names: list[str]) -> Iterator[str]:
     for name in names:
         if name.endswith(_SOURCE_SUFFIXES) and not name.startswith("."):
-            yield f"{folder}/{name}"
+            yield f"{folder}{os.sep}{name}"
 
 
 @cache

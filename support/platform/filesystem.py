@@ -115,7 +115,7 @@ def last_change_ns(path: str) -> int:
     return max(status.st_ctime_ns, status.st_mtime_ns) if _IS_WINDOWS else status.st_ctime_ns
 
 
-def mark_accessed(descriptor: int, path: Path, status: os.stat_result) -> None:
-    """Set an open file's access time to now, if it can be set, and keep the modification time in `status`."""
+def mark_accessed(path: Path, status: os.stat_result) -> None:
+    """Set a file's access time to now, if it can be set, and keep the modification time in `status`."""
     with suppress(OSError):
-        os.utime(path if _IS_WINDOWS else descriptor, ns=(time.time_ns(), status.st_mtime_ns))
+        os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))

@@ -101,6 +101,7 @@ def test_minilm():
         schedule.assert_arena_is_near_the_peak()
 
 
+@pytest.mark.posix("ONNX Runtime, which crashes on this model under Wine")
 def test_squeezenet_writes_straight_into_its_concats():
     _, schedules = compiled_as_onnx_runtime_runs_it(*from_the_onnx_package("squeezenet"))
     for schedule in schedules:

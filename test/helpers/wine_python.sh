@@ -2,7 +2,7 @@
 # Runs the Windows Python that `make test-windows` installs, under Wine.
 set -o pipefail
 folder=$(realpath "$(dirname "$0")/../../build/windows")
-export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;ucrtbase=n,b'
+export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;winedbg.exe=;ucrtbase=n,b'
 export WINEPATH="Z:$folder/python/Library/bin;Z:$folder/python/Scripts"
 export PYTHONSAFEPATH=1  # The installed wheel is tested, and not the clone.
 unset PYTHONDONTWRITEBYTECODE

@@ -122,12 +122,18 @@ def reader(stand_ins, tmp_path, monkeypatch):
     ng.seed(None)
 
 
+def skip_views_without_graphviz(code):
+    if re.search(r"ng\.view\(|^ngraph view", code):
+        pytest.importorskip("pygraphviz")
+
+
 def run_python(page):
     """A page's blocks are one script, in which each keeps its lines."""
     given, script = "import numpy as np, ngraph as ng\n" + GIVEN.get(page, ""), ""
     for block in written_in("python"):
         if block.page == page and not block.obstacle:
             script += "\n" * (block.line - 1 - script.count("\n")) + block.code
+    skip_views_without_graphviz(script)
     if '"hetr"' in script:
         if not MPIEXEC:
             pytest.skip("needs the mpi extra")
@@ -140,6 +146,7 @@ def run_python(page):
 
 
 def run_command(line):
+    skip_views_without_graphviz(line)
     program, *arguments = shlex.split(line, comments=True)
     assert program in COMMANDS, "say in NOT_RUN why this cannot run"
     return COMMANDS[program](arguments)

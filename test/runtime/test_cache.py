@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -41,6 +40,7 @@ def overwrite(path, content):
     path.write_bytes(content)
 
 
+@pytest.mark.posix("file modes")
 def test_an_entry_is_made_once_in_a_private_folder(folder):
     assert keep("a", b"first") == keep("a", b"second") != keep("b", b"first")
     assert keep("a", b"second").read_bytes() == b"first"
@@ -74,6 +74,7 @@ def test_an_entry_that_vanishes_does_not_stop_the_eviction(monkeypatch, folder):
     assert not old.exists()
 
 
+@pytest.mark.posix("file modes")
 def test_a_folder_that_others_can_write_is_not_used(folder):
     planted = keep("a", b"theirs")
     folder.chmod(0o777)
@@ -98,6 +99,7 @@ def test_every_block_is_checked(damaged, small_blocks):
     assert store.fetch_entry(["a"], ".bin") is None
 
 
+@pytest.mark.posix("to delete a mapped file")
 def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
     monkeypatch.setattr(store, "MAX_ENTRIES", 1)
     path = keep("a", b"first")
@@ -108,17 +110,17 @@ def test_a_mapped_entry_outlives_its_eviction(monkeypatch):
 
 def test_what_a_killed_writer_left_is_never_read_and_is_removed(folder):
     script = """
-import os, signal
+import os
 from ngraph.support.cache import store
 
 def die_after_one_block(parts, real=store._in_blocks):
     yield next(real(parts))
-    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(9)
 
 store._in_blocks = die_after_one_block
 store.store_entry(["a"], ".bin", [bytes(2**22)])
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     (left,) = folder.glob(".*.partial")
     assert left.stat().st_size == 2**21 and store.fetch_entry(["a"], ".bin") is None
     assert [keep("b", b"second")] == list(folder.iterdir())
@@ -159,11 +161,13 @@ def test_swapped_entries_are_not_used():
     assert store.fetch_entry(["a"], ".bin") is store.fetch_entry(["b"], ".bin") is None
 
 
+@pytest.mark.posix("file modes")
 def test_an_entry_that_others_can_write_is_not_used():
     keep("a", b"first").chmod(0o666)
     assert store.fetch_entry(["a"], ".bin") is None
 
 
+@pytest.mark.posix("a user without a home")
 def test_nothing_is_kept_without_a_home(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NGRAPH_CACHE_DIR")

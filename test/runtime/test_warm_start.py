@@ -135,12 +135,12 @@ def test_code_in_several_objects_links_again(work, monkeypatch):
     """Each object file needs its own copy of the polynomial for exp."""
     counts = []
 
-    def counting_library(code, names, real=runner.Library):
+    def counting_library(code, names, real=runner.link):
         counts.append(len(code))
         return real(code, names)
 
     monkeypatch.setattr(machine_code, "PART_OPS", 1)
-    monkeypatch.setattr(runner, "Library", counting_library)
+    monkeypatch.setattr(runner, "link", counting_library)
     nodes = [node("MatMul", "x w", "h"), node("Sigmoid", "h", "s"), node("MatMul", "s v", "t")]
     weights = {"w": floats(64, 24), "v": floats(24, 40)}
     path = save(model([*nodes, node("Sigmoid", "t")], {"x": ["N", 64]}, weights))
@@ -166,6 +166,7 @@ print(sorted({"xdsl", "onnx", "google.protobuf", "ml_dtypes", "tqdm"} & set(sys.
     assert (lines[0], lines[-1]) == (str(want.sum()), "[]")
 
 
+@pytest.mark.posix("to delete a mapped file")
 def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
     path = save(layer(width=4099))
     ng.compile(path)
@@ -177,6 +178,7 @@ def test_large_weights_are_mapped_read_only_on_cache_lines(folder):
     assert_is_layer(restored, width=4099)
 
 
+@pytest.mark.posix("to cut a mapped file")
 def test_mapped_weights_that_are_cut_or_overwritten_are_not_read(folder):
     path = save(layer(width=4099))
     ng.compile(path)
@@ -273,6 +275,7 @@ def mapped_matrix(weights):
 
 
 @pytest.mark.parametrize("weights", ["net.onnx", "net.data", "net.safetensors"])
+@pytest.mark.posix("to examine a file that is mapped for writing")
 def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
     path = stored(weights)
     matrix = mapped_matrix(weights)
@@ -292,6 +295,7 @@ def test_weights_that_are_edited_through_one_mapping_are_noticed(weights, work):
         ("net.safetensors", mlir_file, "read_tensor"),
     ],
 )
+@pytest.mark.posix("to examine a file that is mapped for writing")
 def test_weights_that_differ_only_while_they_are_read_do_not_poison_the_cache(weights, module, reader):
     path = stored(weights)
     matrix = mapped_matrix(weights)
@@ -320,6 +324,7 @@ def test_every_block_of_a_large_file_counts(position, monkeypatch):
     assert ng.compile(path)(zeros)[0][position] == 5
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_link_to_an_equal_model_with_other_weights_is_noticed():
     for seed in (0, 1):
         os.mkdir(f"v{seed}")
@@ -329,6 +334,7 @@ def test_a_link_to_an_equal_model_with_other_weights_is_noticed():
         assert_is_layer(ng.compile("latest.onnx"), seed)
 
 
+@pytest.mark.posix("pipes with paths")
 def test_a_pipe_is_read_each_time():
     for seed in (0, 1):
         reader, writer = os.pipe()
@@ -371,7 +377,10 @@ def shifted_sum(place):
     return save(proto, save_as_external_data=True, location="net.data", **options)
 
 
-@pytest.mark.parametrize("change", [touch, replace_by_a_copy, replace_by_a_link])
+@pytest.mark.parametrize(
+    "change",
+    [touch, replace_by_a_copy, pytest.param(replace_by_a_link, marks=pytest.mark.posix("symbolic links"))],
+)
 def test_files_of_equal_content_are_the_same_model(change, work):
     path = shifted_sum("graph")
     ng.compile(path)

@@ -301,6 +301,7 @@ def test_weights_beside_the_model(location, tmp_path, monkeypatch):
     assert_is_dense("m.onnx")
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_download_cache_of_links(tmp_path):
     snapshot = tmp_path / "snapshots" / "main" / "onnx"
     snapshot.mkdir(parents=True)
@@ -311,6 +312,7 @@ def test_a_download_cache_of_links(tmp_path):
     assert_is_dense(snapshot / "m.onnx")
 
 
+@pytest.mark.posix("symbolic links")
 def test_a_link_to_the_model_alone(tmp_path):
     proto, data = dense_with_external_data("w.bin")
     write_file(tmp_path / "store" / "w.bin", data)
@@ -319,7 +321,15 @@ def test_a_link_to_the_model_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "location", ["../w.bin", "sub/../../w.bin", "..\\w.bin", "{}/w.bin", "link", "up/w.bin"]
+    "location",
+    [
+        "../w.bin",
+        "sub/../../w.bin",
+        "..\\w.bin",
+        "{}/w.bin",
+        pytest.param("link", marks=pytest.mark.posix("symbolic links")),
+        pytest.param("up/w.bin", marks=pytest.mark.posix("symbolic links")),
+    ],
 )
 def test_weights_outside_the_folder(location, tmp_path):
     proto, data = dense_with_external_data(location.format(tmp_path))
@@ -387,7 +397,13 @@ def test_weights_that_were_not_downloaded(data, message, tmp_path):
 
 @pytest.mark.parametrize(
     "key, value",
-    [("location", ""), ("location", "a\0"), ("offset", "-1"), ("offset", "one"), ("length", "4")],
+    [
+        ("location", ""),
+        pytest.param("location", "a\0", marks=pytest.mark.posix("a path with a null to be an error")),
+        ("offset", "-1"),
+        ("offset", "one"),
+        ("length", "4"),
+    ],
 )
 def test_damaged_references_to_weights(key, value, tmp_path):
     proto, data = dense_with_external_data("w.bin")
@@ -418,7 +434,11 @@ def test_another_format_that_is_called_onnx(suffix, tmp_path):
     assert_is_dense(path.rename(tmp_path / "m.onnx"))
 
 
-@pytest.mark.parametrize("name", ["模型 é", "caf\udce9"], ids=["utf-8", "undecodable"])
+@pytest.mark.parametrize(
+    "name",
+    ["模型 é", pytest.param("caf\udce9", marks=pytest.mark.posix("names that are not text"))],
+    ids=["utf-8", "undecodable"],
+)
 def test_any_path(name, tmp_path):
     proto, data = dense_with_external_data("重み.bin")
     write_file(tmp_path / name / "重み.bin", data)
@@ -460,9 +480,10 @@ def test_a_path_that_is_not_a_regular_file(make, message, tmp_path):
 
 
 def test_a_name_that_no_file_can_have():
-    assert_refused("m\0.onnx", "null byte")
+    assert_refused("m\0.onnx", "embedded null")
 
 
+@pytest.mark.posix("pipes with paths")
 def test_a_pipe_that_is_written_late():
     """A shell passes such a pipe for `<(zcat m.onnx.gz)`."""
     reader, writer = os.pipe()
