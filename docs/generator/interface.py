@@ -6,6 +6,7 @@ python docs/generator/interface.py > test/public_interface.txt
 import argparse
 import ast
 import inspect
+import os
 import re
 import textwrap
 from collections.abc import Iterator
@@ -223,7 +224,7 @@ def _flags(command: str, parser: argparse.ArgumentParser) -> Iterator[str]:
                 if action.required:
                     words.append("(required)")
                 elif action.default:
-                    words.append(f"= {action.default}".replace(str(cache_folder()), "CACHE"))
+                    words.append(f"= {action.default}".replace(f"{cache_folder()}{os.sep}", "CACHE/"))
             yield " ".join(words)
 
 

@@ -51,6 +51,7 @@ def test_a_user_error_gets_its_message(message):
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.posix("fork")
 def test_a_wrong_value_in_any_place_works_or_is_refused(tmp_path, monkeypatch):
     """This tries one wrong value for each argument of the API. `make fuzz` tries every combination."""
     monkeypatch.chdir(tmp_path)

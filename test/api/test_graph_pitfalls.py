@@ -1,5 +1,7 @@
 """Uses of the graph API and neon that invite a silent wrong answer. Each gets the right one, or an error."""
 
+import re
+
 import numpy as np
 import pytest
 from graph_checks import BF16
@@ -231,7 +233,7 @@ def test_a_cost_checks_its_values_and_a_refused_step_changes_nothing(transformer
         "binary .* from 0 to 1": (chances, [1, -1, 1], truth),
         "integer target": (chances, truth, [0, 2, 1]),
     }.items():
-        with pytest.raises(ng.NGraphError, match=f"{__file__}:.*{message}") as caught:
+        with pytest.raises(ng.NGraphError, match=f"{re.escape(__file__)}:.*{message}") as caught:
             step(*values)
         assert "an index" not in str(caught.value)
     got = run(transformer, costs, {y: chances, t: truth, whole: truth})

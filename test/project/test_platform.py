@@ -3,9 +3,17 @@
 import ast
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 from paths import ROOT
+
+from ngraph.backends.llvm.context import read_llvm_sources
+from ngraph.backends.llvm.emitter import emit
+from ngraph.backends.llvm.machine import to_object
+from ngraph.dialects.text.io import parse
+from ngraph.support.targets import find_target
+from ngraph.transforms import pipeline
 
 PLATFORM = ROOT / "support" / "platform"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -73,6 +81,19 @@ def test_only_the_platform_package_depends_on_the_operating_system(folder):
 )
 def test_each_kind_of_use_is_found(source):
     assert len(facilities_in(source)) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "triple", "system"),
+    [("aarch64", "arm64-apple-darwin23", "libc"), ("x86-64-v3", "x86_64-pc-windows-msvc-elf", "windows")],
+)
+def test_the_runtime_and_a_network_compile_for_other_systems(name, triple, system):
+    target = replace(find_target(name), triple=triple)
+    module = parse((ROOT / "examples" / "digits.mlir").read_text(), "<text>")
+    pipeline.run(pipeline.CpuPipeline.passes, module, name)
+    runtime = read_llvm_sources([system, "arenas", "pool", "python"], target, MONOTONIC_CLOCK=6)
+    magic = b"\x7fELF" if target.is_windows else b"\xcf\xfa\xed\xfe"
+    assert [to_object(source, target)[:4] for source in (runtime, emit(module, target).source)] == [magic] * 2
 
 
 def test_portable_code_is_let_through():

@@ -54,6 +54,7 @@ def test_a_damaged_entry_is_made_again(damage):
     assert keep("a", b"first").read_bytes() == b"first"
 
 
+@pytest.mark.posix("access times, which Wine does not keep")
 def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
     monkeypatch.setattr(store, "cache_bytes", lambda: 25)
     old = keep("a", bytes(10))

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import threading
 import urllib.error
 import urllib.request
@@ -196,7 +197,7 @@ def test_paths_as_people_give_them(tmp_path):
         PTB(tmp_path / "ptb.valid.txt").load_data()
     with pytest.raises(ng.NGraphError, match="name too long|Treebank is not in"):
         PTB(tmp_path / ("n" * 300)).load_data()
-    assert PTB("~nobody-at-all/data").path == Path("~nobody-at-all/data")
+    assert PTB("~nobody-at-all/data").path == Path(os.path.expanduser("~nobody-at-all/data"))
 
 
 def test_no_other_text_stands_in_for_the_test_part(tmp_path):
