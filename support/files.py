@@ -113,7 +113,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     """Replace a file's content with some text, in UTF-8."""
     with replacing(checked_path(path)) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def write_together(main: Path, content: bytes, companions: Mapping[Path, bytes | None]) -> None:

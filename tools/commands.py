@@ -31,8 +31,8 @@ def run_command(command: Callable[[], int]) -> int:
     if sys.stdout is None:
         return _fail("standard output is closed")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # The terminal's encoding may lack characters that a model's names use.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # The terminal's encoding may lack characters that a model's names use, and IR has no CRs.
+        sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
     try:
         status = command()
         sys.stdout.flush()

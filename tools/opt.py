@@ -140,7 +140,7 @@ class NGraphOpt(xDSLOptMain):
             sys.stdout.buffer.write(result.encode())  # IR is UTF-8, whatever the terminal's encoding.
         else:
             with replacing(Path(self.args.output_file)) as file:
-                file.write_text(result, encoding="utf-8")
+                file.write_text(result, encoding="utf-8", newline="\n")
 
     def _input_chunks(self) -> Iterator[tuple[str, int]]:
         """Yield the text of each module in the input, with the number of its first line."""

@@ -60,7 +60,7 @@ def _shapes_with_lengths(inputs: Sequence[TensorSpec], lengths: Mapping[str, int
     for name in unused:
         takes = "; ".join(map(str, inputs))
         raise ArgumentError(
-            f"shapes: there is no input or dynamic dimension '{name}'; with any other shapes, the model takes {takes}"
+            f"shapes: there is no input or dynamic dimension '{name}'; the model now takes {takes}"
         )
     return shapes
 

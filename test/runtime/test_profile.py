@@ -198,7 +198,8 @@ def test_the_command_prints_json_alone_and_writes_a_trace(capsys, tmp_path):
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-9 for a, b in pairwise(events))
 
 
-def test_the_table_compares_hardware_and_shows_names_as_text():
+def test_the_table_compares_hardware_and_shows_names_as_text(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     exp = named("Exp", "x", "y")
     exp.name = "red\x1b[31m\n"
     text = str(profiled(model([exp], {"x": floats(4)}), hardware=["7nm", "hammerblade"]))

@@ -1,4 +1,5 @@
 // Input comes from a file or from standard input; output goes to standard output or to a file.
+// REQUIRES: coreutils
 // RUN: ngraph-opt %s | filecheck %s
 // RUN: ngraph-opt < %s | filecheck %s
 // RUN: ngraph-opt - -o - < %s | filecheck %s

@@ -1,5 +1,6 @@
 // Each mistake ends in one message on standard error, and a status that is not zero.
 
+// REQUIRES: coreutils
 // RUN: not ngraph-opt %s -p no-such-pass 2>&1 | filecheck %s --check-prefix=PASS
 // PASS: error: {{.*}}no-such-pass
 // PASS-NEXT: The passes are: differentiate, {{.*}}, cpu-pipeline

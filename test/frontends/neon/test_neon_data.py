@@ -195,7 +195,7 @@ def test_paths_as_people_give_them(tmp_path):
     assert PTB(tmp_path, use_words=True).vocab == ["<eos>", "a", "b"]
     with pytest.raises(ng.NGraphError, match="give their folder"):
         PTB(tmp_path / "ptb.valid.txt").load_data()
-    with pytest.raises(ng.NGraphError, match="name too long|Treebank is not in"):
+    with pytest.raises(ng.NGraphError, match=r"name too long|Treebank is not in"):
         PTB(tmp_path / ("n" * 300)).load_data()
     assert PTB("~nobody-at-all/data").path == Path(os.path.expanduser("~nobody-at-all/data"))
 

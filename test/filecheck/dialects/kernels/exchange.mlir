@@ -1,5 +1,6 @@
 // A round trip through the printer and the parser, for the ops that post and collect tensors.
 
+// REQUIRES: coreutils
 // RUN: ROUNDTRIP
 // RUN: echo 'func.func @f() { kernels.post shout [0] channel 0 () }' | not ngraph-opt 2>&1 | filecheck %s --check-prefix BAD
 // BAD: expected some ranks after one of all_reduce, gather, broadcast, send
